@@ -1,0 +1,1 @@
+"""Kaldi tables, local or served, as numpy arrays."""

@@ -1,0 +1,117 @@
+"""What the client asks of the place where tables lie. It has two implementations: the engine, and gRPC.
+
+Paths here are a backend's own: a Kaldi filename for the engine, what follows the host for a server.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from kio_client._batch import Batch
+
+Batches = Generator[Batch, None, None]
+"""Closing one ends the work behind it."""
+
+
+class TableRef(NamedTuple):
+    container: Literal["ark", "scp"]
+    path: str
+    kind: str = ""
+    """Empty: detect it."""
+    permissive: bool = False
+
+
+class Target(NamedTuple):
+    """What to write: `ark`; `ark` and `scp`; `scp` alone, a list of destinations; or a single `object`."""
+
+    kind: str
+    ark: str | None = None
+    scp: str | None = None
+    object: str | None = None
+    text: bool = False
+    permissive: bool = False
+
+
+class Detail(IntEnum):
+    """How much of each entry to return."""
+
+    VALUES = 0
+    SHAPES = 1
+    KEYS = 2
+
+
+class Rows(NamedTuple):
+    """Rows of a matrix, items of a vector or samples of a wave; `stop` is not included."""
+
+    start: int
+    stop: int
+
+
+class Segment(NamedTuple):
+    """A stretch of a wave in seconds, cut as extract-segments does."""
+
+    start: float
+    end: float | None = None
+    channel: int | None = None
+
+
+Part = Rows | Segment | None
+
+
+class FileInfo(NamedTuple):
+    name: str
+    folder: bool
+    size: int
+
+
+class OpenTable(Protocol):
+    """A table that is ready for lookups and pinned to the version of its files. Threads may share it."""
+
+    @property
+    def version(self) -> bytes: ...
+
+    def __len__(self) -> int: ...
+
+    def fetch(
+        self,
+        keys: Sequence[bytes],
+        parts: Sequence[Part] = (),
+        detail: Detail = Detail.VALUES,
+        skip_missing: bool = False,
+    ) -> Batches:
+        """The entries of `keys` in that order. `parts` is empty, or has one item for each key."""
+
+    def scan(self, detail: Detail) -> Batches:
+        """Every entry, in file order."""
+
+
+class Sink(Protocol):
+    """A table being written. After any error it is aborted."""
+
+    def write(self, batch: Batch) -> None: ...
+
+    def flush(self) -> None:
+        """Publishes what is written so far."""
+
+    def commit(self) -> None:
+        """Publishes, and returns once the data is durable."""
+
+    def abort(self) -> None:
+        """Drops what is not published. Never raises, and does nothing after `commit`."""
+
+
+class Backend(Protocol):
+    def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
+        """Every entry, in file order. An archive is not indexed."""
+
+    def open(self, table: TableRef, version: bytes = b"") -> OpenTable:
+        """Raises ChangedError, now or on first use, if `version` is given and the files differ from it."""
+
+    def load(self, path: str, kind: str) -> Batch:
+        """A single object, as one entry with an empty key."""
+
+    def browse(self, path: str) -> list[FileInfo]: ...
+
+    def create(self, target: Target) -> Sink: ...

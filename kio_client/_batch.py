@@ -1,0 +1,93 @@
+"""Entries between the disk and a user's value: the one form that the engine, the wire and the client share.
+
+    bytes on disk  <- codec ->  Packed  <- packing, unpacking ->  numpy array, str, WaveData...
+
+tables.proto gives the bytes of each encoding, and the meaning of rows and cols for each kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from kio_client._errors import KioError
+
+Buffer = bytes | bytearray | memoryview
+"""Flat bytes: `len` is the size in bytes."""
+
+BATCH_BYTES = 1 << 20
+"""The size at which a batch is full. gRPC is slower both well below and well above it."""
+
+
+class Encoding(IntEnum):
+    NONE = 0
+    FLOAT32 = 1
+    FLOAT64 = 2
+    INT32 = 3
+    INT8 = 4
+    BYTES = 5
+    CM = 6
+    CM2 = 7
+    CM3 = 8
+    TAGGED_INT32 = 9
+    AUDIO_INT16 = 10
+    AUDIO_FLOAT32 = 11
+    AUDIO_INFO = 12
+    HTK = 13
+    RAGGED_INT32 = 14
+    POSTERIOR = 15
+    GAUSS_POST = 16
+
+
+class Packed(NamedTuple):
+    """One value. `data` may be a view that keeps a whole read buffer or network message alive."""
+
+    encoding: int
+    rows: int
+    cols: int
+    data: Buffer = b""
+
+
+class Skipped(NamedTuple):
+    """An entry that a permissive read left out. The key is empty where the damage hides it."""
+
+    key: bytes
+    error: KioError
+
+
+@dataclass(slots=True)
+class Batch:
+    """Consecutive entries of one kind. They lie in columns, so that per-entry work is done in bulk."""
+
+    kind: str = ""
+    keys: list[bytes] = field(default_factory=list)
+    encodings: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    cols: list[int] = field(default_factory=list)
+    data: list[Buffer] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    cursor: bytes = b""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def append(self, key: bytes, value: Packed) -> None:
+        encoding, rows, cols, data = value
+        self.keys.append(key)
+        self.encodings.append(encoding)
+        self.rows.append(rows)
+        self.cols.append(cols)
+        self.data.append(data)
+
+    def extend(self, other: Batch) -> None:
+        self.keys += other.keys
+        self.encodings += other.encodings
+        self.rows += other.rows
+        self.cols += other.cols
+        self.data += other.data
+        self.skipped += other.skipped
+
+    def values(self) -> Iterator[Packed]:
+        return map(Packed, self.encodings, self.rows, self.cols, self.data)

@@ -1,0 +1,1 @@
+"""Private: how entries and calls travel between a client and a server."""

@@ -1,0 +1,1 @@
+"""The Kaldi I/O engine: blocking and thread-safe, behind both local paths and the service."""

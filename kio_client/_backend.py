@@ -72,6 +72,10 @@ class OpenTable(Protocol):
     @property
     def version(self) -> bytes: ...
 
+    @property
+    def retries(self) -> int:
+        """How many of its calls were repeated after a failure."""
+
     def __len__(self) -> int: ...
 
     def fetch(

@@ -21,6 +21,8 @@ class Window(NamedTuple):
     """Bytes from the start of the view to the end of the input; None while a stream has not ended."""
     alone: bool = False
     """The object has the input to itself, so it may run to the end."""
+    limit: int = 1 << 40
+    """The most bytes that a value may expand to, where its stored size does not bound it, as with FLAC."""
 
     @property
     def final(self) -> bool:

@@ -1,1 +1,32 @@
-"""Hot loops: small C, each with a numpy twin that gives the same bits."""
+"""The hot loops. Each is a small piece of C with a numpy twin that gives the same bits.
+
+The C raises no error about data. It declines what it cannot take, and the twin then says what is wrong, so
+every message is written once. `KIO_KERNELS=numpy` or `portable` forces the twins, or the C without AVX2.
+"""
+
+from kio_client.kernels._arrays import arrays, split
+from kio_client.kernels._compress import compress
+from kio_client.kernels._engine import ENGINE
+from kio_client.kernels._expand import expand
+from kio_client.kernels._numbers import format_numbers, parse_numbers
+from kio_client.kernels._scan import Form, Scan, scan_archive, scan_objects
+from kio_client.kernels._script import ScriptColumns, scan_script
+from kio_client.kernels._strings import KeyIndex, Strings
+
+__all__ = [
+    "ENGINE",
+    "Form",
+    "KeyIndex",
+    "Scan",
+    "ScriptColumns",
+    "Strings",
+    "arrays",
+    "compress",
+    "expand",
+    "format_numbers",
+    "parse_numbers",
+    "scan_archive",
+    "scan_objects",
+    "scan_script",
+    "split",
+]

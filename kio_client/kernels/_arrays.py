@@ -1,0 +1,58 @@
+"""From a batch's payload to its entries' data, and from those to arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._batch import Buffer, Encoding
+from kio_client._errors import DataError
+from kio_client.kernels._expand import CODES, check_compressed, expand
+
+_STORED: dict[int, np.dtype[Any]] = {
+    Encoding.FLOAT32: np.dtype("<f4"),
+    Encoding.FLOAT64: np.dtype("<f8"),
+    Encoding.INT32: np.dtype("<i4"),
+    Encoding.INT8: np.dtype("i1"),
+    Encoding.TAGGED_INT32: np.dtype([("tag", "u1"), ("item", "<i4")]),
+}
+
+
+def split(payload: Buffer, sizes: Sequence[int]) -> list[Buffer]:
+    """Consecutive slices of `payload`. Raises DataError unless the sizes add up to its length."""
+    if sum(sizes) != len(payload) or min(sizes, default=0) < 0:
+        raise DataError(f"the sizes of a batch's entries do not add up to its {len(payload):,} bytes")
+    view = memoryview(payload)
+    return [view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def arrays(
+    encodings: Sequence[int], rows: Sequence[int], cols: Sequence[int], data: Sequence[Buffer], rank: int
+) -> list[NDArray[Any]]:
+    """An owned, writable array of shape `(rows, cols)[:rank]` for each entry.
+
+    Raises DataError if an entry is no array of numbers, or its size disagrees with its shape.
+    """
+    return [_array(*entry, rank) for entry in zip(encodings, rows, cols, data, strict=True)]
+
+
+def _array(encoding: int, rows: int, cols: int, data: Buffer, rank: int) -> NDArray[Any]:
+    if not (0 <= rows < 1 << 31 and 0 <= cols < 1 << 31) or (rank == 1 and cols != 1):
+        raise DataError(f"{rows} x {cols} is not the shape of a {'vector' if rank == 1 else 'matrix'}")
+    shape = (rows, cols)[:rank]
+    if encoding in CODES:
+        check_compressed(encoding, data, rows, cols)
+        out = np.empty(shape, np.float32)
+        expand(encoding, data, out.reshape(rows, cols))
+        return out
+    if encoding not in _STORED:
+        raise DataError(f"encoding {encoding} is not that of an array of numbers")
+    size = rows * cols * _STORED[encoding].itemsize
+    if len(data) != size:
+        raise DataError(f"{rows} x {cols} numbers take {size:,} bytes, but the entry has {len(data):,}")
+    stored = np.frombuffer(data, _STORED[encoding]).reshape(shape)
+    return (stored["item"] if encoding == Encoding.TAGGED_INT32 else stored).copy()

@@ -1,0 +1,3 @@
+"""Chooses between the C extension and the numpy twins."""
+
+ENGINE = "numpy"

@@ -1,0 +1,178 @@
+"""Finds runs of plain objects in bulk.
+
+A scan takes only what is whole and well formed, and stops silently at anything else. The codecs read, or
+report, what it leaves.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+from kio_client._batch import Buffer, Encoding, Packed
+from kio_client.kernels._expand import HEADER, compressed_size
+
+
+class Form(IntEnum):
+    """A family of objects that a scan knows."""
+
+    NONE = 0
+    MATRIX = 1
+    VECTOR = 2
+    INT32_VECTOR = 3
+    INT32 = 4
+    REAL = 5
+    BOOL = 6
+    INT8_VECTOR = 7
+    BLOB = 8
+    TOKEN = 9
+    TOKEN_VECTOR = 10
+
+
+class Scan(NamedTuple):
+    """Consecutive entries of an archive, in the columns of a Batch."""
+
+    length: int
+    """The bytes that they take."""
+    keys: list[bytes]
+    starts: list[int]
+    """The offset of each object, just after its `key `."""
+    encodings: list[int]
+    rows: list[int]
+    cols: list[int]
+    data: list[Buffer]
+
+
+Columns = tuple[list[int], list[int], list[int], list[Buffer]]
+
+
+def scan_archive(view: Buffer, form: int) -> Scan:
+    """The run of plain `key object` entries at the start of `view`. Their data may be slices of it."""
+    view, at = memoryview(view), 0
+    keys, starts, values = [], [], []
+    while (key := _KEY.match(view, at)) and (found := _object(view[key.end() :], form)):
+        keys.append(key[1])
+        starts.append(key.end())
+        values.append(found[0])
+        at = key.end() + found[1]
+    return Scan(at, keys, starts, *_columns(values))
+
+
+def scan_objects(view: Buffer, starts: Sequence[int], form: int) -> Columns:
+    """The encodings, rows, cols and data of the objects at `starts`, up to the first that is not plain."""
+    view, values = memoryview(view), []
+    for start in starts:
+        if start < 0 or not (found := _object(view[start:], form)):
+            break
+        values.append(found[0])
+    return _columns(values)
+
+
+def _columns(values: list[Packed]) -> Columns:
+    return (
+        [value.encoding for value in values],
+        [value.rows for value in values],
+        [value.cols for value in values],
+        [value.data for value in values],
+    )
+
+
+_Found = tuple[Packed, int] | None
+"""A value and the length of its object."""
+
+_WORD = rb"[!-~\x80-\xfe]+"
+_KEY = re.compile(rb"(%b) " % _WORD)
+_REALS = {b"F": (Encoding.FLOAT32, 4), b"D": (Encoding.FLOAT64, 8)}
+
+
+def _object(view: memoryview, form: int) -> _Found:
+    for pattern, read in _OBJECTS.get(form, ()):
+        if head := pattern.match(view):
+            return read(view, head)
+    return None
+
+
+def _stored(view: memoryview, start: int, size: int, encoding: int, rows: int, cols: int = 1) -> _Found:
+    if min(rows, cols) < 0 or start + size > len(view):
+        return None
+    return Packed(encoding, rows, cols, view[start : start + size]), start + size
+
+
+def _int(field: bytes) -> int:
+    return int.from_bytes(field, "little", signed=True)
+
+
+def _matrix(view: memoryview, head: re.Match[bytes]) -> _Found:
+    (encoding, width), rows, cols = _REALS[head[1]], _int(head[2]), _int(head[3])
+    if (rows == 0) != (cols == 0):
+        return None
+    return _stored(view, head.end(), rows * cols * width, encoding, rows, cols)
+
+
+def _compressed(view: memoryview, head: re.Match[bytes]) -> _Found:
+    encoding, (_, _, rows, cols) = Encoding[head[1].decode()], HEADER.unpack(head[2])
+    if rows == 0 or cols == 0:
+        return None
+    return _stored(view, head.start(2), compressed_size(encoding, rows, cols), encoding, rows, cols)
+
+
+def _vector(view: memoryview, head: re.Match[bytes]) -> _Found:
+    (encoding, width), rows = _REALS[head[1]], _int(head[2])
+    return _stored(view, head.end(), rows * width, encoding, rows)
+
+
+def _tagged(width: int, view: memoryview, head: re.Match[bytes]) -> _Found:
+    rows = _int(head[1])
+    found = _stored(view, head.end(), rows * (1 + width), Encoding.TAGGED_INT32, rows)
+    if not found:
+        return None
+    items = bytes(found[0].data)
+    if items[:: 1 + width].count(width) != rows:
+        return None
+    return found if width == 4 else (Packed(Encoding.INT8, rows, 1, items[1::2]), found[1])
+
+
+def _scalar(encoding: int, view: memoryview, head: re.Match[bytes]) -> _Found:
+    return Packed(encoding, 1, 1, head[1]), head.end()
+
+
+def _bool(view: memoryview, head: re.Match[bytes]) -> _Found:
+    return Packed(Encoding.INT8, 1, 1, struct.pack("?", head[1] == b"T")), head.end()
+
+
+def _blob(view: memoryview, head: re.Match[bytes]) -> _Found:
+    return _stored(view, head.end(), _int(head[1]), Encoding.BYTES, _int(head[1]))
+
+
+def _tokens(view: memoryview, head: re.Match[bytes]) -> _Found:
+    tokens = head[1] or b""
+    return Packed(Encoding.BYTES, len(tokens.split()), 1, tokens), head.end()
+
+
+def _binary(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb"\0B" + pattern, re.DOTALL)
+
+
+_TAGGED = _binary(rb"\x04(.{4})")
+_OBJECTS: dict[int, list[tuple[re.Pattern[bytes], Callable[[memoryview, re.Match[bytes]], _Found]]]] = {
+    Form.MATRIX: [
+        (_binary(rb"([FD])M \x04(.{4})\x04(.{4})"), _matrix),
+        (_binary(rb"(CM[23]?) (.{16})"), _compressed),
+    ],
+    Form.VECTOR: [(_binary(rb"([FD])V \x04(.{4})"), _vector)],
+    Form.INT32_VECTOR: [(_TAGGED, partial(_tagged, 4))],
+    Form.INT32: [(_TAGGED, partial(_scalar, Encoding.INT32))],
+    Form.REAL: [
+        (_TAGGED, partial(_scalar, Encoding.FLOAT32)),
+        (_binary(rb"\x08(.{8})"), partial(_scalar, Encoding.FLOAT64)),
+    ],
+    Form.BOOL: [(_binary(rb"([TF])"), _bool)],
+    Form.INT8_VECTOR: [(_TAGGED, partial(_tagged, 1))],
+    Form.BLOB: [(_binary(rb"\x14\x11\x22\x20(.{8})"), _blob)],
+    Form.TOKEN: [(re.compile(rb"(%b) ?\n" % _WORD), _tokens)],
+    Form.TOKEN_VECTOR: [(re.compile(rb"(?:(%b(?: %b)*) ?)?\n" % (_WORD, _WORD)), _tokens)],
+}

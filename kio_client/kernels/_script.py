@@ -1,0 +1,107 @@
+"""Reads the lines of an scp file into columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._batch import Buffer
+from kio_client.kernels._strings import GrowingStrings, Strings, interned
+
+_OFFSET = re.compile(rb"0*([0-9]{1,19})")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ScriptColumns:
+    """Entry i is `keys[i] sources[source_ids[i]]:offsets[i][ranges[range_ids[i]]]`, on line `lines[i]`."""
+
+    keys: Strings
+    sources: Strings
+    """The distinct rxfilenames, without offset and range. A line with only a key has the empty one."""
+    source_ids: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+    """-1 for none."""
+    ranges: Strings
+    """The distinct texts between brackets."""
+    range_ids: NDArray[np.int32]
+    """-1 for none."""
+    lines: NDArray[np.int32]
+    """Counted from 1."""
+    line_count: int
+    """How many line ends the text has."""
+
+    @classmethod
+    def join(cls, pieces: Iterable[ScriptColumns]) -> ScriptColumns:
+        """The columns of a whole text, from those of its pieces, cut at line ends. It keeps no piece."""
+        keys, sources, ranges = GrowingStrings(), GrowingStrings(), GrowingStrings()
+        source_ids, offsets, range_ids, lines = bytearray(), bytearray(), bytearray(), bytearray()
+        line_count = 0
+        for piece in pieces:
+            source_ids += (piece.source_ids + np.int32(len(sources))).data
+            offsets += piece.offsets.data
+            range_ids += (piece.range_ids + np.int32(len(ranges)) * (piece.range_ids >= 0)).data
+            lines += (piece.lines + np.int32(line_count)).data
+            keys.extend(piece.keys)
+            sources.extend(piece.sources)
+            ranges.extend(piece.ranges)
+            line_count += piece.line_count
+        return cls(
+            keys.finish(),
+            *_renumbered(sources.finish(), np.frombuffer(source_ids, np.int32)),
+            np.frombuffer(offsets, np.int64),
+            *_renumbered(ranges.finish(), np.frombuffer(range_ids, np.int32)),
+            np.frombuffer(lines, np.int32),
+            line_count,
+        )
+
+
+def scan_script(text: Buffer) -> ScriptColumns:
+    """The columns of the lines that are not blank. Any bytes will do: the caller judges the fields."""
+    text = bytes(text)
+    keys, source_ids, offsets, range_ids, lines = [], [], [], [], []
+    sources: dict[bytes, int] = {}
+    ranges: dict[bytes, int] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if fields := line.strip().split(None, 1):
+            source, offset, part = _location(b"".join(fields[1:]))
+            keys.append(fields[0])
+            source_ids.append(sources.setdefault(source, len(sources)))
+            offsets.append(offset)
+            range_ids.append(-1 if part is None else ranges.setdefault(part, len(ranges)))
+            lines.append(number)
+    return ScriptColumns(
+        Strings.of(keys),
+        Strings.of(list(sources)),
+        np.array(source_ids, np.int32),
+        np.array(offsets, np.int64),
+        Strings.of(list(ranges)),
+        np.array(range_ids, np.int32),
+        np.array(lines, np.int32),
+        text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n"),
+    )
+
+
+def _location(value: bytes) -> tuple[bytes, int, bytes | None]:
+    """The source, the offset and the range."""
+    part = None
+    if value.endswith(b"]") and b"[" in value:
+        value, _, part = value[:-1].rpartition(b"[")
+    source, colon, digits = value.rpartition(b":")
+    if colon and (offset := _OFFSET.fullmatch(digits)) and int(offset[1]) < 1 << 63:
+        return source, int(offset[1]), part
+    return value, -1, part
+
+
+def _renumbered(strings: Strings, ids: NDArray[np.int32]) -> tuple[Strings, NDArray[np.int32]]:
+    """Drops the repeats among `strings`, and mends `ids` in place."""
+    distinct, new_ids = interned(strings)
+    if len(distinct) < len(strings):
+        new_ids = np.append(new_ids, np.int32(-1))
+        for start in range(0, len(ids), 1 << 16):
+            block = ids[start : start + (1 << 16)]
+            block[...] = new_ids.take(block)
+    return distinct, ids

@@ -53,11 +53,11 @@ def packer(kind: Kind, compression: CompressionMethod | None = None) -> Packer:
 def converted(batch: Batch, kind: Kind, compression: CompressionMethod | None = None) -> Batch:
     """The entries as `kind`, in its precision. Those that need no conversion are passed on as stored.
 
-    A compressed matrix needs none to be a float matrix. Raises BadValueError for one that cannot be converted.
+    A compressed matrix needs none to be a float matrix. Raises BadValueError if a value does not fit `kind`.
     """
     pack_one = packer(kind, compression)
     if (method := _method(kind, compression)) is not None:
-        kept: Set[int] = set(_ALREADY_COMPRESSED.get(method, ()))
+        kept = set(_ALREADY_COMPRESSED.get(method, ()))
     elif kind.encodings[0] == E.FLOAT64:
         kept = {E.FLOAT64}
     else:
@@ -235,7 +235,8 @@ def _wave(value: Any) -> Packed:
         raise BadValueError("expected finite samples, but the audio holds NaN or inf")
     if 0 < max(-low, high) < 1:
         _warn(
-            "all samples lie in (-1, 1) and are written as silence: Kaldi uses the int16 scale, so multiply by 32768"
+            "all samples lie in (-1, 1), so they are written as silence. "
+            "Kaldi's audio is on the int16 scale: multiply by 32768"
         )
     elif low <= _INT16.min - 1 or high >= _INT16.max + 1:
         _warn(f"samples beyond the int16 scale, {_INT16.min} to {_INT16.max}, are clipped")

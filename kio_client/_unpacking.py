@@ -76,10 +76,8 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
     if encoding in _STORED:
         numbers = _stored(value)
         out[...] = (numbers.T if audio else numbers).reshape(out.shape)
-    elif encoding not in (*COMPRESSED, E.TAGGED_INT32):
-        raise DataError(f"encoding {encoding} does not hold an array")
-    elif out.flags.c_contiguous and out.dtype == (np.int32 if encoding == E.TAGGED_INT32 else np.float32):
-        kernels.expand(encoding, data, out.reshape(rows if encoding == E.TAGGED_INT32 else shape))
+    elif encoding in COMPRESSED and out.flags.c_contiguous and out.dtype == np.float32:
+        kernels.expand(encoding, data, out.reshape(shape))
     else:
         out[...] = kernels.arrays([encoding], [rows], [cols], [data], 2)[0].reshape(out.shape)
 

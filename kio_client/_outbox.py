@@ -1,0 +1,145 @@
+"""The entries of a table on their way to its sink. Threads may share one; a forked child may not use it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kio_client._backend import Sink
+from kio_client._batch import BATCH_BYTES, Batch
+from kio_client._errors import BadValueError, KioError, UsageError, located
+from kio_client._keys import checked, quoted
+from kio_client._kinds import KINDS, Kind
+from kio_client._options import Options
+from kio_client._packing import Packer
+from kio_client._routing import table_sink
+from kio_client._specifiers import parse_write
+
+_ENTRY_BYTES = 64
+"""Counted for each entry beside its data, so that a batch of tiny values is bounded too."""
+
+_outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
+
+
+def check_text(kind: Kind, text: bool) -> None:
+    if text and not kind.text:
+        raise UsageError(f"{kind.name} has no text form; write it in binary")
+
+
+class Outbox:
+    def __init__(self, wspecifier: str, options: Options | None) -> None:
+        self.wspecifier = wspecifier
+        self._spec = parse_write(wspecifier)
+        self._options = options
+        self._lock = threading.Lock()
+        self._sink: Sink | None = None
+        self._batch = Batch()
+        # A list of destinations may refuse a key, and that is best heard from the call that wrote it.
+        self._capacity = 0 if self._spec.flush or self._spec.ark is None else BATCH_BYTES
+        self._room = self._capacity
+        self._refusal: KioError | None = None
+        """What using it raises, once it has ended."""
+        self._failed = False
+        _outboxes.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._refusal is None
+
+    def start(self, kind: Kind) -> Kind:
+        """Claims the target; this comes before `add`. Returns the table's kind, which the first call sets."""
+        check_text(kind, self._spec.text)
+        with self._lock:
+            self._check_open()
+            self._started(kind)
+            return KINDS[self._batch.kind]
+
+    def add(self, key: str | bytes, value: object, pack: Packer) -> None:
+        raw = checked(key)
+        try:
+            packed = pack(value)
+        except BadValueError as error:
+            raise located(error, f"key {quoted(key)}") from None
+        with self._lock:
+            if self._refusal:
+                self._check_open()
+            self._batch.append(raw, packed)
+            self._room -= len(packed.data) + _ENTRY_BYTES
+            if self._room <= 0:
+                with self._drained() as sink:
+                    if self._spec.flush:
+                        sink.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._check_open()
+            if self._sink:
+                with self._drained() as sink:
+                    sink.flush()
+
+    def commit(self) -> None:
+        """Does nothing once it has ended, but a failure is raised once more, lest it pass for success."""
+        with self._lock:
+            if self._failed:
+                self._failed = False
+                self._check_open()
+            if self._refusal is None:
+                with self._drained() as sink:
+                    sink.commit()
+                self._end(UsageError(f"{self.wspecifier}: the writer is closed"))
+
+    def abort(self) -> None:
+        with self._lock:
+            self._failed = False
+            if self._refusal is None:
+                self._end(UsageError(f"{self.wspecifier}: the writer is closed"))
+                if self._sink:
+                    self._sink.abort()
+
+    def _started(self, kind: Kind = KINDS["float_matrix"]) -> Sink:
+        """The default serves a table that got no value: empty tables are alike, whatever their kind."""
+        if self._sink is None:
+            self._sink = table_sink(self._spec, kind.name, self._options)
+            self._batch.kind = kind.name
+        return self._sink
+
+    @contextmanager
+    def _drained(self) -> Iterator[Sink]:
+        """The sink, once it has every entry. Any exception ends the table, as entries may be missing."""
+        try:
+            sink = self._started()
+            batch, self._batch, self._room = self._batch, Batch(self._batch.kind), self._capacity
+            if batch.keys:
+                sink.write(batch)
+            yield sink
+        except BaseException as error:
+            cause = type(error) if isinstance(error, KioError) else KioError
+            self._end(cause(f"{self.wspecifier} was given up after an error: {str(error) or repr(error)}"))
+            self._failed = True
+            if self._sink:
+                self._sink.abort()
+            raise
+
+    def _check_open(self) -> None:
+        if self._refusal:
+            raise type(self._refusal)(*self._refusal.args)
+
+    def _end(self, refusal: KioError) -> None:
+        self._refusal, self._batch = refusal, Batch()
+
+    def _disown(self) -> None:
+        self._lock, self._failed = threading.Lock(), False
+        if self._refusal is None:
+            message = "the writer belongs to the process that opened it; give each process a table of its own"
+            self._end(UsageError(f"{self.wspecifier}: {message}"))
+
+
+def _disown_all() -> None:
+    for outbox in _outboxes:
+        outbox._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

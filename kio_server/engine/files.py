@@ -1,0 +1,115 @@
+"""Regular files, read by `pread` through a bounded cache of descriptors.
+
+Nothing has a file position, so threads and forked children may share a File. Nothing is mapped, since a file
+that is cut under a mapping kills the process.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import resource
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+from kio_client._errors import ChangedError, from_os_error
+
+GZIP_MAGIC = b"\x1f\x8b"
+
+Stamp = tuple[int, int, int, int]
+"""Tells two states of a path apart on one machine: device, inode, size and mtime."""
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Descriptor:
+    """Closes when its last user lets go, so the cache can drop one that another thread is reading."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.number)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer than `size` bytes only at the end of the file."""
+        data = os.pread(self.number, size, offset)
+        while len(data) < size and (more := os.pread(self.number, size - len(data), offset + len(data))):
+            data += more
+        return data
+
+
+_descriptors: OrderedDict[int, Descriptor] = OrderedDict()
+_serials = itertools.count()
+
+
+def _capacity() -> int:
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return 256 if allowed == resource.RLIM_INFINITY else min(256, allowed // 4)
+
+
+class File:
+    """A file as it was at one moment. Once it has changed, `check` raises ChangedError, and `read` may."""
+
+    def __init__(self, name: str, path: bytes, status: os.stat_result, opener: Callable[[bytes], int]) -> None:
+        self._serial = next(_serials)
+        self.name = name
+        """As the user or the script wrote it."""
+        self.path = path
+        self.size = status.st_size
+        self.stamp = stamp_of(status)
+        self._opener = opener
+
+    def __del__(self, descriptors: dict[int, Descriptor] = _descriptors) -> None:
+        descriptors.pop(self._serial, None)
+
+    @cached_property
+    def gzipped(self) -> bool:
+        return self.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer than `size` bytes only at the end of the file. Call `check` before trusting them."""
+        size = min(size, self.size - offset)
+        if size <= 0:
+            return b""
+        try:
+            data = self._descriptor().read(offset, size)
+        except OSError as error:
+            self.check()
+            raise from_os_error(error, self.name) from None
+        if len(data) < size:
+            raise self._changed()
+        return data
+
+    def check(self) -> None:
+        try:
+            if stamp_of(os.stat(self.path)) == self.stamp:
+                return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise from_os_error(error, self.name) from None
+        _descriptors.pop(self._serial, None)
+        raise self._changed()
+
+    def _descriptor(self) -> Descriptor:
+        with suppress(KeyError):
+            _descriptors.move_to_end(self._serial)
+            return _descriptors[self._serial]
+        descriptor = Descriptor(self._opener(self.path))
+        if stamp_of(os.fstat(descriptor.number)) != self.stamp:
+            raise self._changed()
+        _descriptors[self._serial] = descriptor
+        with suppress(KeyError):
+            for _ in range(len(_descriptors) - _capacity()):
+                _descriptors.popitem(last=False)
+        return descriptor
+
+    def _changed(self) -> ChangedError:
+        return ChangedError(f"{self.name} changed after the table was opened. Open the table again")

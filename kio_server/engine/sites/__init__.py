@@ -1,0 +1,1 @@
+"""Where names become files. All that differs between the embedded engine and a served one is its Site."""

@@ -20,6 +20,7 @@ from kio_client._errors import BadValueError, UsageError, located
 from kio_client._keys import checked, quoted
 from kio_client._kinds import COMPRESSED, Kind
 from kio_client._numbers import floats, integers, refusal
+from kio_client._shortcuts import counts, with_shortcut
 from kio_client._unpacking import HTK_HEADER, SAMPLE_RATE, unpack
 from kio_client._values import CompressionMethod, HtkHeader, WaveData
 
@@ -47,7 +48,7 @@ def packer(kind: Kind, compression: CompressionMethod | None = None) -> Packer:
     if not kind.writable:
         raise UsageError(f"{kind.name} can only be read; write the values that it describes instead")
     method = _method(kind, compression)
-    return _PACKERS[kind.name] if method is None else partial(_compressed, method)
+    return with_shortcut(kind.name, _PACKERS[kind.name]) if method is None else partial(_compressed, method)
 
 
 def converted(batch: Batch, kind: Kind, compression: CompressionMethod | None = None) -> Batch:
@@ -186,13 +187,9 @@ def _blob(value: Any) -> Packed:
     return Packed(E.BYTES, len(data), 1, data)
 
 
-def _counts(rows: list[Any]) -> bytes:
-    return struct.pack(f"<{len(rows)}i", *map(len, rows))
-
-
 def _int32_vectors(value: object) -> Packed:
     rows = [integers(row, 1, np.int32) for row in _items(value, "a list of int vectors")]
-    return Packed(E.RAGGED_INT32, len(rows), 1, b"".join([_counts(rows), *(row.tobytes() for row in rows)]))
+    return Packed(E.RAGGED_INT32, len(rows), 1, b"".join([counts(rows), *(row.tobytes() for row in rows)]))
 
 
 def _frames(value: object, item: str) -> tuple[list[Any], NDArray[np.int32], list[Any]]:
@@ -207,14 +204,14 @@ def _frames(value: object, item: str) -> tuple[list[Any], NDArray[np.int32], lis
 def _posterior(value: object) -> Packed:
     frames, ids, weights = _frames(value, "(id, weight)")
     items = np.column_stack([ids, floats(weights, 1, np.float32).view(np.int32)])
-    return Packed(E.POSTERIOR, len(frames), 1, _counts(frames) + items.tobytes())
+    return Packed(E.POSTERIOR, len(frames), 1, counts(frames) + items.tobytes())
 
 
 def _gauss_post(value: object) -> Packed:
     frames, ids, weights = _frames(value, "(id, vector)")
     vectors = [floats(vector, 1, np.float32).tobytes() for vector in weights]
     heads = np.column_stack([ids, np.array([len(vector) // 4 for vector in vectors], np.int32)])
-    return Packed(E.GAUSS_POST, len(frames), 1, b"".join([_counts(frames), heads.tobytes(), *vectors]))
+    return Packed(E.GAUSS_POST, len(frames), 1, b"".join([counts(frames), heads.tobytes(), *vectors]))
 
 
 def _wave(value: Any) -> Packed:

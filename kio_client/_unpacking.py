@@ -127,7 +127,7 @@ def _scalars(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
     if len(set(batch.encodings)) > 1:
         raise DataError("mixed precisions are not unpacked in bulk")
     _, dtype = _STORED[batch.encodings[0]]
-    _require(set(map(len, batch.data)) == {dtype.itemsize})
+    _require(set(map(len, batch.data)) == {dtype.itemsize} and set(batch.rows) == {1})
     numbers = np.frombuffer(b"".join(batch.data), dtype)
     if kind.name == "bool":
         _require(not (numbers & ~1).any())

@@ -1,0 +1,27 @@
+"""The bytes of Kaldi's objects: a codec for each kind, detection, and parts of values. base.py has the rules."""
+
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
+from kio_server.engine.codecs.detection import detect, is_object
+from kio_server.engine.codecs.encodings import plain, sample_rate
+from kio_server.engine.codecs.pcm import Pcm
+from kio_server.engine.codecs.ranges import Bounds, Range, crop, segment_bounds
+from kio_server.engine.codecs.table import codec_for
+from kio_server.engine.codecs.waves import pcm_layout
+
+__all__ = [
+    "Bounds",
+    "Codec",
+    "Head",
+    "Incomplete",
+    "Pcm",
+    "Range",
+    "Window",
+    "codec_for",
+    "crop",
+    "detect",
+    "is_object",
+    "pcm_layout",
+    "plain",
+    "sample_rate",
+    "segment_bounds",
+]

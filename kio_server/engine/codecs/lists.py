@@ -1,0 +1,199 @@
+"""Lists of pairs, lists of lists and posteriors. In binary each is one run of tagged 4-byte words."""
+
+from __future__ import annotations
+
+import re
+import struct
+from abc import abstractmethod
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._batch import Buffer, Packed
+from kio_client._errors import DataError
+from kio_client._kinds import Kind
+from kio_server.engine.codecs import text
+from kio_server.engine.codecs.base import Window
+from kio_server.engine.codecs.binary import (
+    FIRST_ITEM,
+    TAGGED,
+    check_end,
+    check_tags,
+    count_at,
+    counted,
+    flat,
+    need,
+    tagged,
+    untagged,
+)
+from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
+from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.markers import BINARY, WORD, marker_of, mismatch, misread
+
+_WHAT = "the list"
+_COUNT = struct.Struct("<xI")  # unsigned, so that a damaged count cannot lead backwards
+_FRAMES = re.compile(rb"(?:\s*\[[^\[\];]*\])*\s*")
+
+
+def counts_of(kind: Kind, value: Packed) -> NDArray[np.int32]:
+    """The counts that a nested value begins with, one to a row. Raises BadValueError if they are not there."""
+    if len(value.data) < 4 * value.rows:
+        raise malformed(kind, f"its bytes are too few for {value.rows:,} rows")
+    counts = np.frombuffer(value.data, "<i4", value.rows)
+    if counts.min(initial=0) < 0:
+        raise malformed(kind, "it has a negative count")
+    return counts
+
+
+class _ListCodec(KindCodec):
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        marker = marker_of(window)
+        if marker is None:
+            line, length = text.line(window, self.kind.name)
+            return self._parse(line), length
+        if marker is not WORD:
+            raise mismatch(marker, self.kind.name)
+        return self._read(window, count_at(window, len(BINARY), _WHAT))
+
+    def _words(self, window: Window, length: int) -> bytearray:
+        """All the words after the first count, without their tags."""
+        items = window.view[FIRST_ITEM:length]
+        check_tags(items, 4, self.kind.name)
+        need(window, length, _WHAT)
+        check_end(window, length, self.kind.name)
+        return untagged(items)
+
+    @abstractmethod
+    def _read(self, window: Window, rows: int) -> tuple[Packed, int]: ...
+
+    @abstractmethod
+    def _parse(self, line: bytes) -> Packed: ...
+
+
+class PairsCodec(_ListCodec):
+    def _read(self, window: Window, rows: int) -> tuple[Packed, int]:
+        length = FIRST_ITEM + rows * 2 * TAGGED.size
+        return Packed(self.kind.encodings[0], rows, 2, self._words(window, length)), length
+
+    def _parse(self, line: bytes) -> Packed:
+        encoding = self.kind.encodings[0]
+        numbers, counts = text.rows_of(line, DTYPES[encoding], self.kind.name)
+        if (counts != 2).any() or line.count(b";") != max(len(counts) - 1, 0):
+            raise misread("text other than pairs with ';' between them", self.kind.name)
+        return Packed(encoding, len(counts), 2, flat(numbers))
+
+    def _check(self, value: Packed) -> None:
+        if value.cols != 2:
+            raise malformed(self.kind, f"pairs have 2 columns, not {value.cols:,}")
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        return [BINARY + counted(value.rows), tagged(value.data)]
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        words = tuple(text.words(array_of(value)))
+        return [b"; ".join([b"%s %s "] * value.rows) % words, b"\n"]
+
+
+class _NestedCodec(_ListCodec):
+    """On disk each row's count stands before its items. Packed, all the counts come first."""
+
+    width: int
+    """Words to an item."""
+
+    def _read(self, window: Window, rows: int) -> tuple[Packed, int]:
+        encoding = self.kind.encodings[0]
+        if rows and (even := self._read_even(window, rows)):
+            return Packed(encoding, rows, 1, even[0]), even[1]
+        view, unpack, step = window.view, _COUNT.unpack_from, TAGGED.size * self.width
+        offset = FIRST_ITEM
+        offsets = []
+        with suppress(struct.error):
+            for _ in range(rows):
+                (count,) = unpack(view, offset)
+                offsets.append(offset)
+                offset += 5 + step * count
+        length = offset + TAGGED.size * (rows - len(offsets))
+        words = np.frombuffer(self._words(window, length), "<i4")
+        heads = np.array(offsets, np.intp) // TAGGED.size - FIRST_ITEM // TAGGED.size
+        items = np.ones(len(words), bool)
+        items[heads] = False
+        return Packed(encoding, rows, 1, words[heads].tobytes() + words[items].tobytes()), length
+
+    def _read_even(self, window: Window, rows: int) -> tuple[bytes, int] | None:
+        """With no walk, if every row is as long as the first, as in a posterior made from an alignment."""
+        view = window.view
+        count = count_at(window, FIRST_ITEM, _WHAT)
+        stride = TAGGED.size * (1 + self.width * count)
+        length = FIRST_ITEM + rows * stride
+        if length > len(view) or view[length - stride : length - stride + TAGGED.size] != counted(count):
+            return None
+        counts = np.ndarray(rows, "<i4", view, FIRST_ITEM + 1, (stride,)).tobytes()
+        if counts != counts[:4] * rows:
+            return None
+        words = np.frombuffer(self._words(window, length), "<i4").reshape(rows, -1)
+        return counts + words[:, 1:].tobytes(), length
+
+    def _check(self, value: Packed) -> None:
+        items = int(counts_of(self.kind, value).sum(dtype=np.int64))
+        if len(value.data) != 4 * (value.rows + self.width * items):
+            raise malformed(self.kind, "its counts and its bytes disagree")
+
+    def _split(self, value: Packed) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """The counts, and the words of all items."""
+        words = np.frombuffer(value.data, "<i4")
+        return words[: value.rows], words[value.rows :]
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        counts, items = self._split(value)
+        sizes = counts.astype(np.intp) * self.width + 1
+        heads = sizes.cumsum() - sizes
+        words = np.empty(len(counts) + len(items), "<i4")
+        others = np.ones(len(words), bool)
+        others[heads] = False
+        words[heads], words[others] = counts, items
+        return [BINARY + counted(value.rows), tagged(flat(words))]
+
+    def _joined(self, counts: list[int], items: NDArray[np.int32]) -> Packed:
+        data = np.array(counts, "<i4").tobytes() + items.tobytes()
+        return Packed(self.kind.encodings[0], len(counts), 1, data)
+
+
+class RaggedCodec(_NestedCodec):
+    width = 1
+
+    def _parse(self, line: bytes) -> Packed:
+        *rows, rest = line.split(b";")
+        if rest.strip():
+            raise misread("a list that does not end in ';'", self.kind.name)
+        return self._joined([len(row.split()) for row in rows], text.numbers(line, "<i4", self.kind.name))
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        counts, items = self._split(value)
+        layout = b"".join([b"%s " * count + b"; " for count in counts.tolist()])
+        return [layout % tuple(text.words(items)), b"\n"]
+
+
+class PosteriorCodec(_NestedCodec):
+    width = 2
+
+    def _parse(self, line: bytes) -> Packed:
+        name = self.kind.name
+        if not _FRAMES.fullmatch(line):
+            raise misread("text other than frames in brackets on one line", name)
+        frames = [frame.split() for frame in line.replace(b"[", b" ").split(b"]")[:-1]]
+        if any(len(frame) % 2 for frame in frames):
+            raise DataError("a frame of the posterior has an id with no weight")
+        words = [word for frame in frames for word in frame]
+        items = np.empty(len(words), "<i4")
+        items[0::2] = text.numbers(b" ".join(words[0::2]), "<i4", name)
+        items[1::2] = text.numbers(b" ".join(words[1::2]), "<f4", name).view("<i4")
+        return self._joined([len(frame) // 2 for frame in frames], items)
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        counts, items = self._split(value)
+        words = [b""] * len(items)
+        words[0::2] = text.words(items[0::2].copy())
+        words[1::2] = text.words(items[1::2].copy().view("<f4"))
+        layout = b"".join([b"[ " + b"%s %s " * count + b"] " for count in counts.tolist()])
+        return [layout % tuple(words), b"\n"]

@@ -1,0 +1,87 @@
+"""Single numbers and bools."""
+
+from __future__ import annotations
+
+from kio_client import kernels
+from kio_client._batch import Buffer, Packed
+from kio_client._batch import Encoding as E
+from kio_client._kinds import Kind
+from kio_server.engine.codecs import text
+from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.binary import check_end, flat, stored
+from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
+from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.markers import (
+    BINARY,
+    DOUBLE,
+    FALSE,
+    TRUE,
+    WORD,
+    marker_of,
+    mismatch,
+    misread,
+)
+
+
+class NumberCodec(KindCodec):
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind)
+        start = len(WORD.prefix)
+        if kind.encodings[0] == E.INT32:
+            self.form = kernels.Form.INT32
+            self._heads = {WORD: Head(E.INT32, 1, 1, start + 4, start)}
+        else:
+            self.form = kernels.Form.REAL
+            self._heads = {
+                WORD: Head(E.FLOAT32, 1, 1, start + 4, start),
+                DOUBLE: Head(E.FLOAT64, 1, 1, start + 8, start),
+            }
+
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        name = self.kind.name
+        marker = marker_of(window)
+        if marker is None:
+            body, length = text.line(window, name)
+            encoding = self.kind.encodings[0]
+            numbers = text.numbers(body, DTYPES[encoding], name)
+            if len(numbers) != 1 or text.has_rows(body):
+                raise misread("a list" if len(numbers) else "no number", name)
+            return Packed(encoding, 1, 1, flat(numbers)), length
+        if marker not in self._heads:
+            raise mismatch(marker, name)
+        check_end(window, self._heads[marker].length, name)
+        return stored(window, self._heads[marker], "the number")
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        return [(DOUBLE if value.encoding == E.FLOAT64 else WORD).prefix, value.data]
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        return [kernels.format_numbers(array_of(value)), b"\n"]
+
+
+class BoolCodec(KindCodec):
+    form = kernels.Form.BOOL
+    _LETTERS = b"F", b"T"
+
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        marker = marker_of(window)
+        if marker is None:
+            body, length = text.line(window, self.kind.name)
+            letter = body.strip()
+            if letter not in self._LETTERS:
+                raise misread("text other than T or F", self.kind.name)
+        elif marker in (TRUE, FALSE):
+            letter, length = marker.prefix[-1:], len(marker.prefix)
+        else:
+            raise mismatch(marker, self.kind.name)
+        return Packed(E.INT8, 1, 1, bytes([self._LETTERS.index(letter)])), length
+
+    def _check(self, value: Packed) -> None:
+        if value.data[0] > 1:
+            raise malformed(self.kind, "it must be 0 or 1")
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        return [BINARY + self._LETTERS[value.data[0]]]
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        return [self._LETTERS[value.data[0]] + b" \n"]

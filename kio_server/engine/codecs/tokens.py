@@ -1,0 +1,51 @@
+"""A token, or the tokens of a line. Both are text in either mode."""
+
+from __future__ import annotations
+
+import re
+
+from kio_client import kernels
+from kio_client._batch import Buffer, Packed
+from kio_client._batch import Encoding as E
+from kio_client._keys import checked
+from kio_client._kinds import Kind
+from kio_server.engine.codecs import text
+from kio_server.engine.codecs.base import Window
+from kio_server.engine.codecs.encodings import malformed
+from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.markers import marker_in, mismatch, misread
+
+_ILLEGAL = re.compile(rb"[^ -~\x80-\xfe]")
+
+
+class TokenCodec(KindCodec):
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind)
+        self.form = kernels.Form.TOKEN_VECTOR if kind.rank else kernels.Form.TOKEN
+
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        # Not marker_of: `N` and `RIFF` are whole words, however much they look like a marker that was cut.
+        marker = marker_in(window.view)
+        if marker:
+            raise mismatch(marker, self.kind.name)
+        body, length = text.line(window, self.kind.name)
+        tokens = body.split()
+        if not self.kind.rank and len(tokens) != 1:
+            raise misread(
+                "several tokens, as in a token_vector" if tokens else "an empty line", self.kind.name
+            )
+        return Packed(E.BYTES, len(tokens), 1, b" ".join(tokens)), length
+
+    def _check(self, value: Packed) -> None:
+        data = bytes(value.data)
+        tokens = data.split(b" ") if data or value.rows else []
+        if len(tokens) != value.rows:
+            raise malformed(self.kind, f"it has {len(tokens):,} tokens rather than {value.rows:,}")
+        if b"" in tokens or _ILLEGAL.search(data):
+            for token in tokens:
+                checked(token, "token")
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        return [value.data, b"\n"]
+
+    _text = _binary

@@ -1,0 +1,120 @@
+"""Waves and their headers alone: WAV, SPHERE and FLAC, bare or inside kaldiio's AUDIO entry."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kio_client._batch import Buffer, Packed
+from kio_client._batch import Encoding as E
+from kio_client._errors import DataError
+from kio_server.engine.codecs import flac, sphere, wav
+from kio_server.engine.codecs.base import Head, Incomplete, Window
+from kio_server.engine.codecs.binary import need, wrapped
+from kio_server.engine.codecs.encodings import AUDIO_INFO, sample_rate
+from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.markers import AUDIO, FLAC, RIFF, RIFX, SPHERE, marker_of, mismatch, misread
+from kio_server.engine.codecs.pcm import Pcm
+from kio_server.engine.codecs.ranges import Bounds
+
+_WHAT = "the wave"
+
+
+class _Compressed(NamedTuple):
+    """A file that lies from `start` to the end of its object, and can only be decoded whole."""
+
+    start: int
+    length: int
+    info: flac.StreamInfo | None
+    """None for formats other than FLAC."""
+
+    def decode(self, window: Window) -> Packed:
+        need(window, self.length, _WHAT)
+        view = window.view[self.start : self.length]
+        return (flac.decode if self.info else flac.decode_other)(view, window.limit)
+
+
+def _file(window: Window) -> Pcm | _Compressed:
+    marker = marker_of(window)
+    if marker in (RIFF, RIFX):
+        return wav.layout(window)
+    if marker is SPHERE:
+        return sphere.layout(window)
+    if marker is not FLAC:
+        raise mismatch(marker, "wave") if marker else misread("neither WAV, FLAC nor SPHERE", "wave")
+    if not window.alone:
+        raise DataError(
+            "a FLAC file does not say where it ends, so it cannot be an entry of an archive. "
+            "List it in an scp as a file of its own"
+        )
+    need(window, flac.STREAM_INFO_END, _WHAT)
+    if window.left is None:
+        raise Incomplete(len(window.view) + 1, _WHAT)
+    return _Compressed(0, window.left, flac.stream_info(window.view))
+
+
+def _locate(window: Window) -> Pcm | _Compressed:
+    if marker_of(window) is not AUDIO:
+        return _file(window)
+    start, length = wrapped(window, len(AUDIO.prefix), _WHAT)
+    inner = Window(window.view[start:length], length - start, True, window.limit)
+    if flac.OTHER_FORMATS.match(inner.view):
+        return _Compressed(start, length, None)
+    need(window, min(start + 4, length), _WHAT)
+    cut = DataError("the audio file inside the entry is cut short")
+    try:
+        file = _file(inner)
+    except Incomplete as incomplete:
+        raise (
+            Incomplete(start + incomplete.needed, _WHAT) if start + incomplete.needed <= length else cut
+        ) from None
+    if start + file.length > length:
+        raise cut
+    return file._replace(start=start + file.start, length=length)
+
+
+def pcm_layout(window: Window) -> Pcm | None:
+    """From a wave's header, where its samples lie, so that a part can be read alone; None if compressed."""
+    file = _locate(window)
+    return file if isinstance(file, Pcm) else None
+
+
+def _describe(window: Window) -> tuple[Head, bytes]:
+    """A wave's head and its AUDIO_INFO. Only a compressed file that does not give its length is decoded."""
+    file = _locate(window)
+    if isinstance(file, Pcm):
+        head = Head(file.encoding, file.samples, file.channels, file.length)
+        return head, AUDIO_INFO.pack(file.rate, file.width, file.big_endian)
+    info = file.info
+    if info and info.samples:
+        encoding = E.AUDIO_INT16 if info.bits == 16 else E.AUDIO_FLOAT32
+        return Head(encoding, info.samples, info.channels, file.length), AUDIO_INFO.pack(
+            info.rate, info.width, 0
+        )
+    value = file.decode(window)
+    head = Head(value.encoding, value.rows, value.cols, file.length)
+    return head, AUDIO_INFO.pack(sample_rate(value), info.width if info else 4, 0)
+
+
+class WaveCodec(KindCodec):
+    """`Head.start` is never set, because packed audio begins with its rate. `pcm_layout` stands in for it."""
+
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        file = _locate(window)
+        if not isinstance(file, Pcm):
+            return file.decode(window), file.length
+        need(window, file.length, _WHAT)
+        bounds = Bounds.whole(file.samples, file.channels)
+        start, stop = file.span(bounds)
+        return file.value(window.view[start:stop], bounds), file.length
+
+    def measure(self, window: Window) -> Head:
+        return _describe(window)[0]
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        return wav.encode(value)
+
+
+class WaveInfoCodec(KindCodec):
+    def decode(self, window: Window) -> tuple[Packed, int]:
+        head, info = _describe(window)
+        return Packed(E.AUDIO_INFO, head.rows, head.cols, info), head.length

@@ -1,0 +1,51 @@
+"""Descriptors that a forked child does not keep.
+
+A child's copy of a pipe would keep the other end from ever seeing its end, and its copy of a lock would outlive
+the holder. Data loaders fork at any moment, so such descriptors are made under a lock that `fork` waits for.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+no_fork = threading.RLock()
+"""Hold it from the call that opens a descriptor until that is closed, or belongs to an Unshared."""
+
+_all: weakref.WeakSet[Unshared] = weakref.WeakSet()
+
+
+class Unshared:
+    """Owns a descriptor. Once that is closed its number is -1, which every system call refuses."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        _all.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self.number >= 0
+
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        """Raises OSError, which is how a network file system may report a failed write."""
+        number, self.number = self.number, -1
+        if number >= 0:
+            close(number)
+
+    def discard(self, suppress: type[suppress] = suppress) -> None:
+        with suppress(OSError):
+            self.close()
+
+    __del__ = discard
+
+
+def _discard_all() -> None:
+    no_fork.release()
+    for descriptor in _all:
+        descriptor.discard()
+
+
+os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_discard_all)

@@ -1,4 +1,4 @@
-"""The bytes of Kaldi's objects: a codec for each kind, detection, and parts of values. base.py has the rules."""
+"""The bytes of Kaldi's objects: a codec for each kind, detection, and ranges. base.py has the rules."""
 
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.codecs.detection import detect, is_object

@@ -8,20 +8,22 @@ from kio_client._errors import DataError, KioError, UsageError
 from kio_client._kinds import KINDS
 from kio_server.engine.codecs import npy, text
 from kio_server.engine.codecs.base import Incomplete, Window
-from kio_server.engine.codecs.markers import FST, PICKLE, UNKNOWN, marker_in, marker_of, mismatch
+from kio_server.engine.codecs.markers import FALSE, FST, PICKLE, UNKNOWN, marker_in, marker_of, mismatch
 from kio_server.engine.codecs.table import codec_for
 
 _ALIASES = ("compressed_matrix", "matrix_shape", "wave_info")
 """Other views of what another kind reads, which a list of choices does without."""
-_OPENING = re.compile(rb"\s*\[(?:\s|\]|[-+.0-9]+[\s\]])")
-_ROWS = re.compile(rb"\s*\[\s*(?:[-+.0-9]|inf|nan|\]|$)", re.IGNORECASE)
+_NUMBERS_IN_BRACKETS = re.compile(
+    rb"\s*\[\s*(?:\]|$|[-+]?(?:[.0-9][-+.0-9e]*|inf|infinity|nan)[\s;\]])", re.I
+)
 _EMPTY = re.compile(rb"\s*\[\s*\]\s*")
+_NOT_A_KEY = re.compile(rb"\s*\[(?:\]?\s|\]$|[^\s\]]+\s+[^\s\0\[])")
+"""`[1]` and `[1` are legal keys, which `[1 2` can hardly be."""
 
 
 def is_object(view: memoryview) -> bool:
-    """Whether a file that begins so holds one object with no key. Give it 32 bytes, if it has that many."""
-    # `[` is a legal key too, but not one that anybody has before a number or a line end.
-    return marker_in(view) is not None or bool(_OPENING.match(view) and _ROWS.match(view))
+    """Whether a file that begins so holds one object with no key. Give it 64 bytes, if it has that many."""
+    return marker_in(view) is not None or bool(_NUMBERS_IN_BRACKETS.match(view) and _NOT_A_KEY.match(view))
 
 
 def detect(window: Window) -> str:
@@ -29,67 +31,69 @@ def detect(window: Window) -> str:
 
     Raises UsageError, with the kinds that fit, if the bytes do not say; DataError if no kind fits.
     """
-    marker = marker_of(window)
-    if marker in (PICKLE, UNKNOWN, FST):
-        assert marker
-        raise mismatch(marker, "a kind that kio knows")
+    marker = FALSE if window.final and window.view == memoryview(FALSE.prefix) else marker_of(window)
     if marker is None:
         kind = _text_kind(window)
+    elif marker in (PICKLE, UNKNOWN, FST):
+        raise mismatch(marker, "a kind that kio knows")
     else:
         kind = (npy.kind_of(window, marker) if marker in npy.MARKERS else marker.kind) or None
-    if kind is not None:
-        return kind
-    fitting = [name for name in KINDS if name not in _ALIASES and _fits(name, window)]
-    if not fitting:
-        _raise_if_cut(window)
-        raise DataError("the entry is of no kind that kio knows. Is the file damaged, or the offset wrong?")
-    raise UsageError(
-        f"the bytes do not say which kind the entry is; it reads as {', '.join(fitting)}. "
-        "Pass kind= (--kind on the command line)"
-    )
+    if kind is None:
+        raise UsageError(
+            f"the bytes do not say which kind the entry is; it reads as {', '.join(_fitting(window))}. "
+            "Pass kind= (--kind on the command line)"
+        )
+    return kind
 
 
 def _text_kind(window: Window) -> str | None:
     try:
-        line, _ = text.line(window, "")
-        if not line.strip() and not (window.final and not bytes(window.view).strip()):
-            # A bracket may open on the line after its key.
-            return "float_matrix" if text.opening_bracket(window) and _fits("float_matrix", window) else None
+        line, _ = text.line(window, "text")
     except DataError:
         return None
-    if not _ROWS.match(line):
+    if not _NUMBERS_IN_BRACKETS.match(line + b" "):
         return None
     if b"]" not in line:
-        body, _ = text.bracketed(window, "float_matrix")
-        return "float_matrix" if body else ""
+        return "float_matrix"
     if _EMPTY.fullmatch(line):
         return ""
     if line.count(b"]") > 1:
-        return "posterior" if _fits("posterior", window) else None
+        return "posterior" if _reads_as("posterior", window) else None
+    if not line.rstrip().endswith(b"]"):
+        return None
     if b";" in line:
         return "float_matrix"
     # A vector is written with a blank before it and none after; a posterior, the other way round.
     laid_out_as_vector = line[:1].isspace() and line.endswith(b"]")
-    return None if not laid_out_as_vector and _fits("posterior", window) else "float_vector"
+    return "float_vector" if laid_out_as_vector or not _reads_as("posterior", window) else None
 
 
-def _fits(kind: str, window: Window) -> bool:
-    """Whether the object reads as `kind`, as far as the window shows."""
+def _reads_as(kind: str, window: Window) -> bool:
     try:
         codec_for(kind).decode(window)
-    except Incomplete as incomplete:
-        if kind == "htk_matrix" and window.view[0]:
-            return False  # any twelve letters may pass for the header of a vast matrix
-        return window.left is None or incomplete.needed <= window.left
     except KioError:
         return False
     return True
 
 
-def _raise_if_cut(window: Window) -> None:
-    """Raises Incomplete if the object ends inside its first number, where every list and scalar would."""
-    if marker_of(window):
+def _fitting(window: Window) -> list[str]:
+    """The kinds that the object reads as, as far as the window shows. Raises if there is none."""
+    fitting = []
+    failure: Exception = DataError(
+        "the entry is of no kind that kio knows. Is the file damaged, or the offset wrong?"
+    )
+    for kind in KINDS:
+        # Any twelve letters may pass for the header of a vast HTK matrix. A real one begins with NUL.
+        if kind in _ALIASES or (kind == "htk_matrix" and window.view[0]):
+            continue
         try:
-            codec_for("double").decode(window)
-        except DataError:
-            return
+            if _reads_as(kind, window):
+                fitting.append(kind)
+        except Incomplete as incomplete:
+            if window.left is None or incomplete.needed <= window.left:
+                fitting.append(kind)
+            elif not isinstance(failure, Incomplete):
+                failure = incomplete
+    if not fitting:
+        raise failure
+    return fitting

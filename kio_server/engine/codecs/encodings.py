@@ -58,7 +58,7 @@ def malformed(kind: Kind, cause: str) -> BadValueError:
 
 
 def check_packed(kind: Kind, value: Packed) -> None:
-    """Raises BadValueError unless the encoding suits the kind, and the shape suits both and the byte count."""
+    """Raises BadValueError unless the kind, the encoding, the shape and the byte count agree."""
     encoding, rows, cols, data = value
     if encoding not in kind.encodings:
         raise malformed(kind, f"its encoding must be {' or '.join(e.name for e in kind.encodings)}")
@@ -92,7 +92,7 @@ def audio(rate: int, samples: NDArray[Any]) -> Packed:
 
 
 def plain(value: Packed) -> Packed:
-    """The value with CM, CM2, CM3 and HTK as FLOAT32, TAGGED_INT32 as INT32 and AUDIO_INT16 as AUDIO_FLOAT32."""
+    """Expands CM, CM2, CM3 and HTK to FLOAT32, TAGGED_INT32 to INT32, and AUDIO_INT16 to AUDIO_FLOAT32."""
     encoding, rows, cols, data = value
     if encoding in COMPRESSED:
         out = np.empty((rows, cols), np.float32)

@@ -18,7 +18,7 @@ from kio_server.engine.codecs.pcm import FULL_SCALE, no_samples
 
 STREAM_INFO_END = 42
 OTHER_FORMATS = re.compile(rb"OggS|FORM|RF64|riff|caff|\.snd")
-"""Ogg, AIFF, RF64, Wave64, CAF and AU. libsndfile has many rarer parsers, which a server is better without."""
+"""Ogg, AIFF, RF64, Wave64, CAF and AU. A server is better without libsndfile's many rarer parsers."""
 
 _BLOCK = 1 << 20
 
@@ -67,7 +67,7 @@ def decode_other(view: memoryview, limit: int) -> Packed:
 
 
 def _md5(samples: NDArray[Any], info: StreamInfo) -> bytes:
-    """libsndfile moves samples to the top of their type. The checksum has them in as few bytes as they need."""
+    """libsndfile moves samples to the top of their type; the checksum has them in the fewest bytes."""
     if info.bits != 16:
         words = (samples >> 32 - info.bits).astype("<i4").reshape(-1, 1)
         samples = words.view(np.uint8)[:, : info.width]

@@ -37,7 +37,7 @@ _FRAMES = re.compile(rb"(?:\s*\[[^\[\];]*\])*\s*")
 
 
 def counts_of(kind: Kind, value: Packed) -> NDArray[np.int32]:
-    """The counts that a nested value begins with, one to a row. Raises BadValueError if they are not there."""
+    """The counts that a nested value begins with, one to a row. Raises BadValueError if it has none."""
     if len(value.data) < 4 * value.rows:
         raise malformed(kind, f"its bytes are too few for {value.rows:,} rows")
     counts = np.frombuffer(value.data, "<i4", value.rows)

@@ -64,9 +64,7 @@ def marker_of(window: Window) -> Marker | None:
     """The object's marker; None for text and HTK. Raises Incomplete if the window may end inside one."""
     view = window.view
     marker = marker_in(view)
-    # The last byte of a bool also begins FM and FV, and nothing need follow it.
-    settled = marker not in (None, UNKNOWN) and (marker is not FALSE or (len(view) == 3 and window.final))
-    if len(view) < _LONGEST and not settled:
+    if len(view) < _LONGEST and marker in (None, FALSE, UNKNOWN):
         seen = bytes(view)
         for other in _MARKERS:
             size = len(other.prefix) + other.size

@@ -34,7 +34,7 @@ def _g711(coding: Coding) -> NDArray[np.float32]:
         size = ((8 * mantissa + 132) << exponent) - 132
     else:
         size = np.where(exponent, (8 * mantissa + 132) << exponent, 16 * mantissa + 8)
-    return np.where(code & 128, -size, size).astype(np.float32)
+    return np.array(np.where(code & 128, -size, size), np.float32)
 
 
 _BYTE_SAMPLES = {
@@ -79,7 +79,7 @@ class Pcm(NamedTuple):
     def _samples(self, data: Buffer) -> NDArray[Any]:
         order = ">" if self.big_endian else "<"
         if self.coding in _BYTE_SAMPLES:
-            return _BYTE_SAMPLES[self.coding][np.frombuffer(data, np.uint8)]
+            return _BYTE_SAMPLES[self.coding].take(np.frombuffer(data, np.uint8))
         if self.coding == "float":
             with np.errstate(over="ignore", invalid="ignore"):
                 return (np.frombuffer(data, f"{order}f{self.width}") * FULL_SCALE).astype(np.float32)

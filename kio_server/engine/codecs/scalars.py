@@ -7,7 +7,7 @@ from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._kinds import Kind
 from kio_server.engine.codecs import text
-from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import check_end, flat, stored
 from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
@@ -15,6 +15,8 @@ from kio_server.engine.codecs.markers import (
     BINARY,
     DOUBLE,
     FALSE,
+    FM,
+    FV,
     TRUE,
     WORD,
     marker_of,
@@ -59,12 +61,23 @@ class NumberCodec(KindCodec):
         return [kernels.format_numbers(array_of(value)), b"\n"]
 
 
+def _is_false(window: Window) -> bool:
+    """A binary false is how FM and FV begin, and the key after it may be `M` or `V`. Their tag decides."""
+    head = bytes(window.view[: len(FM.prefix) + 1])
+    if not head.startswith(FALSE.prefix):
+        return False
+    tagged = [marker.prefix + b"\x04" for marker in (FM, FV)]
+    if head not in tagged and not window.final and any(opening.startswith(head) for opening in tagged):
+        raise Incomplete(len(head) + 1)
+    return head not in tagged
+
+
 class BoolCodec(KindCodec):
     form = kernels.Form.BOOL
     _LETTERS = b"F", b"T"
 
     def decode(self, window: Window) -> tuple[Packed, int]:
-        marker = marker_of(window)
+        marker = FALSE if _is_false(window) else marker_of(window)
         if marker is None:
             body, length = text.line(window, self.kind.name)
             letter = body.strip()

@@ -1,7 +1,7 @@
 """The pieces that text objects are made of.
 
-A line ends in LF, CR LF or CR, or at the true end of the input. Nothing is parsed until the object's end is in
-sight, so a window that is offered again at twice the size costs a search and no more.
+A line ends in LF, CR LF or CR, or at the true end of the input. Nothing is parsed until the object's end
+is in sight, so a window that is offered again at twice the size costs a search and no more.
 """
 
 from __future__ import annotations
@@ -60,19 +60,13 @@ def past_blank_line(window: Window, offset: int) -> int:
     return _past_line_end(window, _skip(_BLANKS, window, offset))
 
 
-def opening_bracket(window: Window, offset: int = 0) -> int | None:
-    """Where `[` stands, if it is the first thing after white space."""
-    offset = _skip(_SPACE, window, offset)
-    if offset == len(window.view):
-        raise more(window)
-    return offset if window.view[offset] == ord("[") else None
-
-
 def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[memoryview, int]:
     """What lies between `[` and `]`, and the end of the object."""
     view = window.view
-    opening = opening_bracket(window, offset)
-    if opening is None:
+    opening = _skip(_SPACE, window, offset)
+    if opening == len(view):
+        raise more(window)
+    if view[opening] != ord("["):
         raise misread("something else, with neither a binary marker nor '['", kind)
     close = _CLOSE.search(view, opening)
     if not close:
@@ -80,7 +74,7 @@ def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[memoryview, i
             raise DataError("the closing ']' is missing")
         raise more(window)
     after = _skip(_BLANKS, window, close.end())
-    if view[after : after + 1] == b"[":
+    if bytes(view[after : after + 1]) == b"[":
         raise misread("several pairs of brackets on a line, as in a posterior", kind)
     return view[opening + 1 : close.start()], _past_line_end(window, after)
 
@@ -98,7 +92,13 @@ def rows_of(body: Buffer, dtype: str, kind: str) -> tuple[NDArray[Any], NDArray[
 
 
 def numbers(body: Buffer, dtype: str, kind: str) -> NDArray[Any]:
-    return rows_of(body, dtype, kind)[0]
+    if dtype != "i1":
+        return rows_of(body, dtype, kind)[0]
+    wide = rows_of(body, "<i4", kind)[0]
+    narrow = wide.astype(np.int8)
+    if (narrow != wide).any():
+        raise DataError(f"the text does not read as {kind}: it has a number outside -128 to 127")
+    return narrow
 
 
 def words(array: NDArray[Any]) -> list[bytes]:

@@ -109,4 +109,4 @@ class IntVectorCodec(_VectorCodec):
         return [BINARY + counted(value.rows), items]
 
     def _text(self, value: Packed) -> list[Buffer]:
-        return [kernels.format_numbers(array_of(value)), b"\n"]
+        return [kernels.format_numbers(array_of(value).astype("<i4", copy=False)), b"\n"]

@@ -17,7 +17,10 @@ from kio_client._errors import BadValueError, DataError
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.binary import flat, need
 from kio_server.engine.codecs.encodings import RATE, sample_rate
+from kio_server.engine.codecs.markers import RIFX
 from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples
+
+OPENING = re.compile(rb"RIF[FX]....WAVE", re.DOTALL)
 
 _WHAT = "the wave"
 _CHUNK_HEADER = 8
@@ -76,7 +79,7 @@ def _is_chunk(window: Window, offset: int, order: str, end: int) -> bool:
 def layout(window: Window) -> Pcm:
     """Needs the chunks before the samples, and the end of the input if the lengths are placeholders."""
     view = window.view
-    order = ">" if view[:4] == b"RIFX" else "<"
+    order = ">" if bytes(view[:4]) == RIFX.prefix else "<"
     _, riff_size = _chunk_at(window, 0, order)
     pcm, offset = None, 12
     while True:
@@ -128,9 +131,10 @@ def _stated_length(window: Window, data_end: int, pad: int, riff_end: int, order
     chunks = data_end + pad
     if riff_end <= chunks + _CHUNK_HEADER:
         return chunks if riff_end == chunks else data_end
-    if not window.alone and chunks + _CHUNK_HEADER <= len(window.view):
-        if not any(_is_chunk(window, offset, order, riff_end) for offset in (chunks, data_end)):
-            raise _damaged("its RIFF size reaches past its chunks")
+    # In an archive, a size that is too large would swallow the next entries.
+    in_sight = not window.alone and chunks + _CHUNK_HEADER <= len(window.view)
+    if in_sight and not any(_is_chunk(window, offset, order, riff_end) for offset in (chunks, data_end)):
+        raise _damaged("its RIFF size reaches past its chunks")
     return riff_end
 
 

@@ -12,7 +12,7 @@ from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, wrapped
 from kio_server.engine.codecs.encodings import AUDIO_INFO, sample_rate
 from kio_server.engine.codecs.kind_codec import KindCodec
-from kio_server.engine.codecs.markers import AUDIO, FLAC, RIFF, RIFX, SPHERE, marker_of, mismatch, misread
+from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_of, mismatch, misread
 from kio_server.engine.codecs.pcm import Pcm
 from kio_server.engine.codecs.ranges import Bounds
 
@@ -34,9 +34,9 @@ class _Compressed(NamedTuple):
 
 
 def _file(window: Window) -> Pcm | _Compressed:
-    marker = marker_of(window)
-    if marker in (RIFF, RIFX):
+    if wav.OPENING.match(window.view):
         return wav.layout(window)
+    marker = marker_of(window)
     if marker is SPHERE:
         return sphere.layout(window)
     if marker is not FLAC:

@@ -15,8 +15,12 @@ setup(
             sources=sorted(glob("kio_client/kernels/c/*.c")),
             depends=sorted(glob("kio_client/kernels/c/*.h")),
             define_macros=[("Py_LIMITED_API", "0x030B0000")] if ABI3 else [],
-            # A fused multiply-add rounds once where Kaldi rounds twice.
-            extra_compile_args=["-O3", "-ffp-contract=off"],
+            extra_compile_args=[
+                "-O3",
+                "-ffp-contract=off",  # a fused multiply-add rounds once where Kaldi rounds twice
+                "-fno-trapping-math",  # changes no result, and lets loops with comparisons vectorise
+                "-fvisibility=hidden",
+            ],
             py_limited_api=ABI3,
             optional=True,
         )

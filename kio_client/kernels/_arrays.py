@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kio_client._batch import Buffer, Encoding
 from kio_client._errors import DataError
+from kio_client.kernels import _engine
 from kio_client.kernels._expand import CODES, check_compressed, expand
 
 _STORED: dict[int, np.dtype[Any]] = {
@@ -20,13 +21,20 @@ _STORED: dict[int, np.dtype[Any]] = {
     Encoding.INT8: np.dtype("i1"),
     Encoding.TAGGED_INT32: np.dtype([("tag", "u1"), ("item", "<i4")]),
 }
+_DTYPES: dict[int, np.dtype[Any]] = {
+    **_STORED,
+    **dict.fromkeys(CODES, np.dtype(np.float32)),
+    Encoding.TAGGED_INT32: np.dtype(np.int32),
+}
 
 
 def split(payload: Buffer, sizes: Sequence[int]) -> list[Buffer]:
     """Consecutive slices of `payload`. Raises DataError unless the sizes add up to its length."""
+    view = memoryview(payload)
+    if _engine.compiled and (slices := _engine.native.split(view, list(sizes))) is not None:
+        return slices
     if sum(sizes) != len(payload) or min(sizes, default=0) < 0:
         raise DataError(f"the sizes of a batch's entries do not add up to its {len(payload):,} bytes")
-    view = memoryview(payload)
     return [view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
@@ -37,6 +45,12 @@ def arrays(
 
     Raises DataError if an entry is no array of numbers, or its size disagrees with its shape.
     """
+    if _engine.compiled:
+        made = _engine.native.arrays(
+            np.empty, _DTYPES, list(encodings), list(rows), list(cols), list(data), rank
+        )
+        if len(made) == len(data):
+            return made
     return [_array(*entry, rank) for entry in zip(encodings, rows, cols, data, strict=True)]
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from kio_client._batch import Buffer, Encoding
 from kio_client._errors import BadValueError
+from kio_client.kernels import _engine
 from kio_client.kernels._expand import BASES, CODES, HEADER, WIDTHS, anchors
 
 # Kaldi's methods: the encoding, and the least value and the span unless they come from the data.
@@ -34,6 +35,8 @@ def compress(matrix: NDArray[np.float32], method: int) -> tuple[int, Buffer]:
     if max(matrix.shape) >= 1 << 31:
         raise BadValueError(f"a matrix of shape {matrix.shape} is too large for Kaldi's 32-bit sizes")
     encoding, scale = _METHODS[method]
+    if _engine.compiled and (data := _engine.native.compress(encoding, matrix, matrix.shape, *scale or ())):
+        return encoding, data
     return encoding, _compress(matrix, encoding, scale)
 
 
@@ -90,5 +93,5 @@ def _column_codes(columns: NDArray[np.float32], points: NDArray[np.float32]) -> 
     steps = ((columns - start) / (stop - start) * WIDTHS[segment]).astype(np.float64) + 0.5
     # Equal anchors give inf or NaN, which x86 converts to the least int, and Kaldi then clamps to 0.
     steps[~(steps < 2**31)] = 0
-    codes: NDArray[np.float64] = BASES[segment] + np.trunc(np.clip(steps, 0, WIDTHS[segment]))
+    codes: NDArray[np.floating] = BASES[segment] + np.trunc(np.clip(steps, 0, WIDTHS[segment]))
     return codes.astype(np.uint8)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kio_client._batch import Buffer, Encoding
 from kio_client._errors import DataError
+from kio_client.kernels import _engine
 
 HEADER = struct.Struct("<ffii")
 """The least value, the span of the values, rows and cols."""
@@ -31,6 +32,8 @@ def expand(encoding: int, data: Buffer, out: NDArray[np.float32]) -> None:
     """
     if out.dtype != np.float32 or out.ndim != 2 or not out.flags.c_contiguous:
         raise ValueError("expected a C-contiguous float32 matrix to expand into")
+    if _engine.compiled and _engine.native.expand(encoding, data, out, out.shape):
+        return
     check_compressed(encoding, data, *out.shape)
     if out.size:
         _expand(encoding, data, out)

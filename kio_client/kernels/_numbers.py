@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from kio_client._batch import Buffer
+from kio_client._batch import Buffer, Encoding
 from kio_client._errors import DataError
+from kio_client.kernels import _engine
 
+_ENCODINGS: dict[np.dtype[Any], Encoding] = {
+    np.dtype(np.float32): Encoding.FLOAT32,
+    np.dtype(np.float64): Encoding.FLOAT64,
+    np.dtype(np.int32): Encoding.INT32,
+}
 _ROW_END = re.compile(rb"[\n\r;]")
 _INTEGER = re.compile(rb"[+-]?[0-9]+")
 _REAL = re.compile(rb"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.I)
@@ -23,6 +29,8 @@ def parse_numbers(text: Buffer, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray
     Rows end at a line end or `;`. Raises DataError for anything that is no number, or is out of range.
     """
     dtype = _supported(np.dtype(dtype))
+    if _engine.compiled and (parsed := _engine.native.parse_numbers(text, _ENCODINGS[dtype])):
+        return np.frombuffer(parsed[0], dtype), np.frombuffer(parsed[1], np.int64)
     rows = [row for row in map(bytes.split, _ROW_END.split(text)) if row]
     words = [word for row in rows for word in row]
     pattern, wanted = (_INTEGER, "a whole number") if dtype.kind == "i" else (_REAL, "a number")
@@ -34,7 +42,7 @@ def parse_numbers(text: Buffer, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray
         outside = np.flatnonzero((values < -(2**31)) | (values >= 2**31)).tolist()
     else:
         values = _rounded(words, dtype)
-        outside = [index for index in np.flatnonzero(np.isinf(values)) if b"i" not in words[index].lower()]
+        outside = [i for i in np.flatnonzero(np.isinf(values)).tolist() if b"inf" not in words[i].lower()]
     if outside:
         raise DataError(f"item {outside[0] + 1:,} of the text is out of range for {dtype.name}")
     return values.astype(dtype, copy=False), np.array([len(row) for row in rows], np.int64)
@@ -45,8 +53,10 @@ def format_numbers(values: NDArray[Any]) -> bytes:
 
     A float has Kaldi's seven digits, or as many more as it needs to read back the same.
     """
-    flat = values.astype(_supported(values.dtype), copy=False).ravel()
-    words = [b"%d " % item for item in flat.tolist()] if flat.dtype.kind == "i" else _real_words(flat)
+    dtype, flat = _supported(values.dtype), values.ravel()
+    if _engine.compiled and flat.size:
+        return _engine.native.format_numbers(flat, _ENCODINGS[dtype], *values.shape[1:])
+    words = [b"%d " % item for item in flat.tolist()] if dtype.kind == "i" else _real_words(flat)
     if values.ndim == 1:
         return b"".join(words)
     rows, cols = values.shape
@@ -54,7 +64,7 @@ def format_numbers(values: NDArray[Any]) -> bytes:
 
 
 def _supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype not in (np.float32, np.float64, np.int32):
+    if dtype not in _ENCODINGS:
         raise ValueError(f"expected float32, float64 or int32, but got {dtype}")
     return dtype
 

@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kio_client._batch import Buffer, Encoding, Packed
+from kio_client.kernels import _engine
 from kio_client.kernels._expand import HEADER, compressed_size
 
 
@@ -53,6 +54,8 @@ Columns = tuple[list[int], list[int], list[int], list[Buffer]]
 def scan_archive(view: Buffer, form: int) -> Scan:
     """The run of plain `key object` entries at the start of `view`. Their data may be slices of it."""
     view, at = memoryview(view), 0
+    if _engine.compiled:
+        return Scan(*_engine.native.scan_archive(view, form))
     keys, starts, values = [], [], []
     while (key := _KEY.match(view, at)) and (found := _object(view[key.end() :], form)):
         keys.append(key[1])
@@ -65,6 +68,8 @@ def scan_archive(view: Buffer, form: int) -> Scan:
 def scan_objects(view: Buffer, starts: Sequence[int], form: int) -> Columns:
     """The encodings, rows, cols and data of the objects at `starts`, up to the first that is not plain."""
     view, values = memoryview(view), []
+    if _engine.compiled:
+        return _engine.native.scan_objects(view, list(starts), form)
     for start in starts:
         if start < 0 or not (found := _object(view[start:], form)):
             break

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client._batch import Buffer
+from kio_client.kernels import _engine
 from kio_client.kernels._strings import GrowingStrings, Strings, interned
 
 _OFFSET = re.compile(rb"0*([0-9]{1,19})")
@@ -51,9 +52,9 @@ class ScriptColumns:
             line_count += piece.line_count
         return cls(
             keys.finish(),
-            *_renumbered(sources.finish(), np.frombuffer(source_ids, np.int32)),
+            *_renumbered(sources.finish(), source_ids),
             np.frombuffer(offsets, np.int64),
-            *_renumbered(ranges.finish(), np.frombuffer(range_ids, np.int32)),
+            *_renumbered(ranges.finish(), range_ids),
             np.frombuffer(lines, np.int32),
             line_count,
         )
@@ -61,7 +62,22 @@ class ScriptColumns:
 
 def scan_script(text: Buffer) -> ScriptColumns:
     """The columns of the lines that are not blank. Any bytes will do: the caller judges the fields."""
-    text = bytes(text)
+    if not (_engine.compiled and (scanned := _engine.native.scan_script(text))):
+        return _scan_script(bytes(text))
+    keys, key_ends, sources, source_ends, source_ids, offsets, ranges, range_ends, range_ids, lines = scanned[
+        0
+    ]
+    return ScriptColumns(
+        Strings(keys, np.frombuffer(key_ends, np.int64)),
+        *_renumbered(Strings(sources, np.frombuffer(source_ends, np.int64)), source_ids),
+        np.frombuffer(offsets, np.int64),
+        *_renumbered(Strings(ranges, np.frombuffer(range_ends, np.int64)), range_ids),
+        np.frombuffer(lines, np.int32),
+        scanned[1],
+    )
+
+
+def _scan_script(text: bytes) -> ScriptColumns:
     keys, source_ids, offsets, range_ids, lines = [], [], [], [], []
     sources: dict[bytes, int] = {}
     ranges: dict[bytes, int] = {}
@@ -96,8 +112,9 @@ def _location(value: bytes) -> tuple[bytes, int, bytes | None]:
     return value, -1, part
 
 
-def _renumbered(strings: Strings, ids: NDArray[np.int32]) -> tuple[Strings, NDArray[np.int32]]:
-    """Drops the repeats among `strings`, and mends `ids` in place."""
+def _renumbered(strings: Strings, raw_ids: bytearray) -> tuple[Strings, NDArray[np.int32]]:
+    """Drops the repeats among `strings`, and mends the int32 ids that point at them, in place."""
+    ids = np.frombuffer(raw_ids, np.int32)
     distinct, new_ids = interned(strings)
     if len(distinct) < len(strings):
         new_ids = np.append(new_ids, np.int32(-1))

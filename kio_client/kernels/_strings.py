@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kio_client.kernels import _engine
+
+_BLOCK = 4096
+"""How many strings exist as Python objects at a time."""
 
 
 class Strings:
@@ -36,11 +42,15 @@ class Strings:
         return bytes(self.blob[self.ends.item(index - 1) if index % len(self) else 0 : stop])
 
     def __iter__(self) -> Iterator[bytes]:
-        for start in range(0, len(self), 4096):
-            yield from self.take(np.arange(start, min(start + 4096, len(self))))
+        for start in range(0, len(self), _BLOCK):
+            yield from self.take(np.arange(start, min(start + _BLOCK, len(self))))
 
     def take(self, indices: NDArray[np.integer]) -> list[bytes]:
         """The strings at these indices. Raises IndexError as a list does."""
+        if _engine.compiled:
+            taken = _engine.native.take_strings(self.blob, self.ends, np.ascontiguousarray(indices, np.int64))
+            if len(taken) == len(indices):
+                return taken
         return [self[index] for index in indices.tolist()]
 
     @property
@@ -70,7 +80,7 @@ class KeyIndex:
     """Finds the row of a key. Its hash is seeded at random, so no file can be made to collide."""
 
     def __init__(self, strings: Strings) -> None:
-        self._table = _SortedHashes(strings)
+        self._table = _hashed(strings)
         self.duplicates: dict[int, int] = {}
         """For each key that is repeated, its first row and its second."""
         for row, first in self._table.repeats.tolist():
@@ -88,12 +98,32 @@ class KeyIndex:
 
 def interned(strings: Strings) -> tuple[Strings, NDArray[np.int32]]:
     """The distinct strings in order of appearance, and where each of `strings` is among them."""
-    rows, firsts = _SortedHashes(strings).repeats.T
+    rows, firsts = _hashed(strings).repeats.T
     kept = np.ones(len(strings), np.bool_)
     kept[rows] = False
     ids = kept.cumsum(dtype=np.int32) - np.int32(1)
     ids[rows] = ids[firsts]
-    return Strings.of(strings.take(np.flatnonzero(kept))) if len(rows) else strings, ids
+    if not len(rows):
+        return strings, ids
+    blocks = np.array_split(np.flatnonzero(kept), len(strings) // _BLOCK + 1)
+    return Strings.join(Strings.of(strings.take(block)) for block in blocks), ids
+
+
+def _hashed(strings: Strings) -> _Slots | _SortedHashes:
+    """A hash table. Its `repeats` pairs, in order, each row that repeats a string with its first row."""
+    return _Slots(strings) if _engine.compiled else _SortedHashes(strings)
+
+
+class _Slots:
+    def __init__(self, strings: Strings) -> None:
+        entropy = random.SystemRandom()
+        self._seeded = strings.blob, strings.ends, entropy.getrandbits(64), entropy.getrandbits(64)
+        self._slots, repeats = _engine.native.index_keys(*self._seeded)
+        self.nbytes = len(self._slots)
+        self.repeats = np.frombuffer(repeats, np.uint32).reshape(-1, 2)
+
+    def find(self, keys: Sequence[bytes]) -> list[int]:
+        return _engine.native.find_keys(*self._seeded, self._slots, list(keys))
 
 
 class _SortedHashes:
@@ -106,7 +136,6 @@ class _SortedHashes:
         suspects = np.sort(self._rows[1:][self._hashes[1:] == self._hashes[:-1]])
         pairs = np.column_stack([suspects, np.array(self.find(strings.take(suspects)), np.int64)])
         self.repeats = pairs[pairs[:, 0] != pairs[:, 1]]
-        """In order, each row whose string came before, and the row where it came first."""
 
     def find(self, keys: Sequence[bytes]) -> list[int]:
         places = self._hashes.searchsorted(np.fromiter(map(hash, keys), np.int64, len(keys)))

@@ -1,0 +1,39 @@
+/* The layout of Kaldi's compressed matrices. The width of every operation on them is Kaldi's, and decides bits.
+ *
+ * After the header, CM2 and CM3 have a code for each value, row by row. CM has four marks for each column,
+ * and then its codes, column by column. The marks stand for four anchors, which cut the column's range into
+ * segments of 64, 128 and 63 steps. */
+#pragma once
+
+#include "kernels.h"
+
+typedef struct __attribute__((packed, may_alias)) {
+    float lo, span;
+    int32_t rows, cols;
+} Header;
+
+typedef struct {
+    float at[4];
+} Anchors;
+
+static inline Anchors anchors_of(Header header, const any_u16 *marks) {
+    Anchors anchors;
+    for (int k = 0; k < 4; k++) anchors.at[k] = header.lo + header.span * 1.52590218966964e-05f * marks[k];
+    return anchors;
+}
+
+/* Cannot overflow, since rows and cols are below 2^31. */
+static inline size_t compressed_size(Encoding encoding, size_t rows, size_t cols) {
+    return sizeof(Header) + (encoding == CM ? 8 * cols : 0) + rows * cols * (encoding == CM2 ? 2 : 1);
+}
+
+/* Whether `data` is a whole compressed matrix of this shape. If so, `header` gets a copy of its header, which
+ * no other thread can change while the GIL is released. */
+bool check_compressed(Py_ssize_t encoding, const Py_buffer *data, Py_ssize_t rows, Py_ssize_t cols,
+                      Header *header);
+
+/* `body` is what follows the header. */
+void expand(Encoding encoding, Header header, const uint8_t *body, any_f32 *out);
+
+/* False, with nothing done, if the matrix is too small for it or the machine is no x86. */
+bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out);

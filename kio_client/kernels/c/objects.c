@@ -1,0 +1,115 @@
+/* The grammar of plain objects: only what is whole and well formed. */
+#include "objects.h"
+
+#include "compressed.h"
+
+static inline size_t left(const Cursor *cursor) { return cursor->end - cursor->at; }
+
+static inline bool accept_bytes(Cursor *cursor, const char *bytes, size_t size) {
+    if (left(cursor) < size || memcmp(cursor->at, bytes, size) != 0) return false;
+    cursor->at += size;
+    return true;
+}
+
+#define ACCEPT(cursor, literal) accept_bytes(cursor, literal, sizeof(literal) - 1)
+
+static bool read_word(Cursor *cursor) {
+    const uint8_t *start = cursor->at, *at = start;
+    while (at < cursor->end && *at > ' ' && (*at & 0x7f) != 0x7f) at++;
+    cursor->at = at;
+    return at > start;
+}
+
+bool read_key(Cursor *cursor) { return read_word(cursor) && ACCEPT(cursor, " "); }
+
+static bool read_count(Cursor *cursor, int64_t *count) {
+    if (!ACCEPT(cursor, "\4") || left(cursor) < 4) return false;
+    *count = *(const any_i32 *)cursor->at;
+    cursor->at += 4;
+    return *count >= 0;
+}
+
+static bool read_data(Cursor *cursor, Object *object, Encoding encoding, u128 size) {
+    if (size > left(cursor)) return false;
+    object->encoding = encoding;
+    object->data = cursor->at;
+    object->size = size;
+    cursor->at += object->size;
+    return true;
+}
+
+static bool read_reals(Cursor *cursor, Object *object, Encoding encoding) {
+    return read_data(cursor, object, encoding, (u128)(object->rows * object->cols) * (encoding == FLOAT32 ? 4 : 8));
+}
+
+static bool read_compressed(Cursor *cursor, Object *object, Encoding encoding) {
+    if (left(cursor) < sizeof(Header)) return false;
+    object->rows = ((const Header *)cursor->at)->rows;
+    object->cols = ((const Header *)cursor->at)->cols;
+    return object->rows > 0 && object->cols > 0 &&
+           read_data(cursor, object, encoding, compressed_size(encoding, object->rows, object->cols));
+}
+
+static bool read_matrix(Cursor *cursor, Object *object) {
+    if (ACCEPT(cursor, "CM ")) return read_compressed(cursor, object, CM);
+    if (ACCEPT(cursor, "CM2 ")) return read_compressed(cursor, object, CM2);
+    if (ACCEPT(cursor, "CM3 ")) return read_compressed(cursor, object, CM3);
+    Encoding encoding = ACCEPT(cursor, "FM ") ? FLOAT32 : ACCEPT(cursor, "DM ") ? FLOAT64 : 0;
+    return encoding && read_count(cursor, &object->rows) && read_count(cursor, &object->cols) &&
+           (object->rows == 0) == (object->cols == 0) && read_reals(cursor, object, encoding);
+}
+
+static bool read_vector(Cursor *cursor, Object *object) {
+    Encoding encoding = ACCEPT(cursor, "FV ") ? FLOAT32 : ACCEPT(cursor, "DV ") ? FLOAT64 : 0;
+    return encoding && read_count(cursor, &object->rows) && read_reals(cursor, object, encoding);
+}
+
+/* Each item follows a tag that gives its width. */
+static inline bool read_tagged(Cursor *cursor, Object *object, Encoding encoding, uint8_t width) {
+    if (!read_count(cursor, &object->rows)) return false;
+    if (!read_data(cursor, object, encoding, object->rows * (1 + width))) return false;
+    uint8_t wrong = 0;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < object->rows; i++) wrong |= object->data[i * (1 + width)] ^ width;
+    return !wrong;
+}
+
+static bool read_real(Cursor *cursor, Object *object) {
+    if (ACCEPT(cursor, "\4")) return read_reals(cursor, object, FLOAT32);
+    return ACCEPT(cursor, "\10") && read_reals(cursor, object, FLOAT64);
+}
+
+static bool read_blob(Cursor *cursor, Object *object) {
+    if (!ACCEPT(cursor, "\x14\x11\x22\x20") || left(cursor) < 8) return false;
+    object->rows = *(const any_i64 *)cursor->at;
+    cursor->at += 8;
+    return object->rows >= 0 && read_data(cursor, object, BYTES, object->rows);
+}
+
+static bool read_tokens(Cursor *cursor, Object *object) {
+    *object = (Object){.encoding = BYTES, .cols = 1, .data = cursor->at};
+    while (read_word(cursor)) {
+        object->rows++;
+        object->size = cursor->at - object->data;
+        if (!ACCEPT(cursor, " ")) break;
+    }
+    return ACCEPT(cursor, "\n");
+}
+
+bool read_object(Cursor *cursor, Form form, Object *object) {
+    if (form == FORM_TOKEN) return read_tokens(cursor, object) && object->rows == 1;
+    if (form == FORM_TOKEN_VECTOR) return read_tokens(cursor, object);
+    if (!ACCEPT(cursor, "\0B")) return false;
+    object->rows = object->cols = 1;
+    switch (form) {
+    case FORM_MATRIX: return read_matrix(cursor, object);
+    case FORM_VECTOR: return read_vector(cursor, object);
+    case FORM_INT32_VECTOR: return read_tagged(cursor, object, TAGGED_INT32, 4);
+    case FORM_INT8_VECTOR: return read_tagged(cursor, object, INT8, 1);
+    case FORM_INT32: return ACCEPT(cursor, "\4") && read_data(cursor, object, INT32, 4);
+    case FORM_REAL: return read_real(cursor, object);
+    case FORM_BOOL: return read_data(cursor, object, INT8, 1) && (*object->data == 'T' || *object->data == 'F');
+    case FORM_BLOB: return read_blob(cursor, object);
+    default: return false;
+    }
+}

@@ -1,0 +1,115 @@
+/* Reads the lines of an scp file into columns. */
+#include "kernels.h"
+
+typedef struct {
+    const uint8_t *start, *stop;
+} Span;
+
+typedef struct {
+    Sink blob, ends;
+    Span last;
+    int32_t count;
+} Strings;
+
+typedef struct {
+    Strings keys, sources, ranges;
+    Sink source_ids, offsets, range_ids, lines;
+} Columns;
+
+static void append(Strings *strings, Span span) {
+    sink_write(&strings->blob, span.start, span.stop - span.start);
+    SINK_PUT(&strings->ends, int64_t, strings->blob.size);
+    strings->last = span;
+    strings->count++;
+}
+
+/* Shares a string only with the one before, which is the common case. The caller merges the other repeats. */
+static int32_t id_of(Strings *strings, Span span) {
+    Span last = strings->last;
+    size_t size = span.stop - span.start;
+    if (!strings->count || size != (size_t)(last.stop - last.start) || memcmp(span.start, last.start, size) != 0)
+        append(strings, span);
+    return strings->count - 1;
+}
+
+/* Takes a final `[range]` off the value. */
+static bool cut_range(Span *value, Span *range) {
+    if (value->start == value->stop || value->stop[-1] != ']') return false;
+    const uint8_t *start = value->stop - 1;
+    while (start > value->start && start[-1] != '[') start--;
+    if (start == value->start) return false;
+    *range = (Span){start, value->stop - 1};
+    value->stop = start - 1;
+    return true;
+}
+
+/* Takes a final `:offset` off the value; -1 if there is none. */
+static int64_t cut_offset(Span *value) {
+    const uint8_t *start = value->stop;
+    while (start > value->start && is_digit(start[-1])) start--;
+    if (start == value->stop || start == value->start || start[-1] != ':') return -1;
+    int64_t offset = 0;
+    for (const uint8_t *at = start; at < value->stop; at++)
+        if (__builtin_mul_overflow(offset, 10, &offset) || __builtin_add_overflow(offset, *at - '0', &offset))
+            return -1;
+    value->stop = start - 1;
+    return offset;
+}
+
+static void read_line(Columns *columns, Span rest, int32_t number) {
+    while (rest.start < rest.stop && is_space(*rest.start)) rest.start++;
+    while (rest.start < rest.stop && is_space(rest.stop[-1])) rest.stop--;
+    if (rest.start == rest.stop) return;
+    const uint8_t *key = rest.start;
+    while (rest.start < rest.stop && !is_space(*rest.start)) rest.start++;
+    append(&columns->keys, (Span){key, rest.start});
+    while (rest.start < rest.stop && is_space(*rest.start)) rest.start++;
+    Span range;
+    SINK_PUT(&columns->range_ids, int32_t, cut_range(&rest, &range) ? id_of(&columns->ranges, range) : -1);
+    SINK_PUT(&columns->offsets, int64_t, cut_offset(&rest));
+    SINK_PUT(&columns->source_ids, int32_t, id_of(&columns->sources, rest));
+    SINK_PUT(&columns->lines, int32_t, number);
+}
+
+static const uint8_t *find(const uint8_t *at, const uint8_t *end, char byte) {
+    const uint8_t *found = memchr(at, byte, end - at);
+    return found ? found : end;
+}
+
+/* Returns the number of line ends. */
+static int32_t read_lines(Columns *columns, const uint8_t *at, const uint8_t *end) {
+    int32_t count = 0;
+    /* Each is looked for again only once it is passed, so a text that lacks one of them is searched once. */
+    const uint8_t *lf = find(at, end, '\n'), *cr = find(at, end, '\r');
+    for (;; count++) {
+        const uint8_t *stop = MIN(lf, cr);
+        read_line(columns, (Span){at, stop}, count + 1);
+        if (stop == end) return count;
+        at = stop + (lf < end && lf == stop + 1 ? 2 : 1);
+        if (lf < at) lf = find(at, end, '\n');
+        if (cr < at) cr = find(at, end, '\r');
+    }
+}
+
+static PyObject *scan(const uint8_t *text, size_t size) {
+    Columns c = {0};
+    PyThreadState *state = release_gil(size);
+    int32_t line_count = read_lines(&c, text, text + size);
+    acquire_gil(state);
+    Sink *sinks[] = {&c.keys.blob, &c.keys.ends,   &c.sources.blob, &c.sources.ends, &c.source_ids,
+                     &c.offsets,   &c.ranges.blob, &c.ranges.ends,  &c.range_ids,    &c.lines};
+    PyObject *columns = PyList_New(0);
+    for (size_t i = 0; i < sizeof sinks / sizeof *sinks; i++) {
+        if (!columns) free(sinks[i]->bytes);
+        else if (!list_push(columns, sink_close(sinks[i], PyByteArray_FromStringAndSize))) Py_CLEAR(columns);
+    }
+    return Py_BuildValue("Ni", columns, line_count);
+}
+
+PyObject *kio_scan_script(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer text;
+    if (!PyArg_ParseTuple(args, "y*", &text)) return NULL;
+    PyObject *result = text.len > 0 && text.len < INT32_MAX ? scan(text.buf, text.len) : Py_NewRef(Py_None);
+    PyBuffer_Release(&text);
+    return result;
+}

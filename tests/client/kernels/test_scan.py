@@ -1,0 +1,103 @@
+import random
+import struct
+
+import numpy as np
+import pytest
+
+from kio_client._batch import Encoding
+from kio_client.kernels import Form, compress, scan_archive, scan_objects
+
+
+def count(n):
+    return struct.pack("<bi", 4, n)
+
+
+def binary(form, head, encoding, rows, cols, data):
+    return form, b"\0B" + head + data, (encoding, rows, cols, data)
+
+
+def compressed(token, method):
+    encoding, data = compress(np.arange(6, dtype=np.float32).reshape(3, 2), method)
+    return binary(Form.MATRIX, token, encoding, 3, 2, data)
+
+
+OBJECTS = [
+    binary(Form.MATRIX, b"FM " + count(2) + count(3), Encoding.FLOAT32, 2, 3, bytes(range(24))),
+    binary(Form.MATRIX, b"DM " + count(1) + count(2), Encoding.FLOAT64, 1, 2, bytes(range(16))),
+    binary(Form.MATRIX, b"FM " + count(0) + count(0), Encoding.FLOAT32, 0, 0, b""),
+    compressed(b"CM ", 2),
+    compressed(b"CM2 ", 3),
+    compressed(b"CM3 ", 5),
+    binary(Form.VECTOR, b"FV " + count(128), Encoding.FLOAT32, 128, 1, bytes(range(256)) * 2),
+    binary(Form.VECTOR, b"DV " + count(1), Encoding.FLOAT64, 1, 1, b"12345678"),
+    binary(Form.VECTOR, b"FV " + count(0), Encoding.FLOAT32, 0, 1, b""),
+    binary(Form.INT32_VECTOR, count(35), Encoding.TAGGED_INT32, 35, 1, b"".join(map(count, range(-5, 30)))),
+    binary(Form.INT32_VECTOR, count(0), Encoding.TAGGED_INT32, 0, 1, b""),
+    binary(Form.INT32, b"\4", Encoding.INT32, 1, 1, b"\n\0\0\0"),
+    binary(Form.REAL, b"\4", Encoding.FLOAT32, 1, 1, b"1234"),
+    binary(Form.REAL, b"\x08", Encoding.FLOAT64, 1, 1, b"12345678"),
+    binary(Form.BLOB, b"\x14\x11\x22\x20" + struct.pack("<q", 3), Encoding.BYTES, 3, 1, b"a\0\n"),
+    (Form.BOOL, b"\0BT", (Encoding.INT8, 1, 1, b"\1")),
+    (Form.BOOL, b"\0BF", (Encoding.INT8, 1, 1, b"\0")),
+    (Form.INT8_VECTOR, b"\0B" + count(2) + b"\1\5\1\xfe", (Encoding.INT8, 2, 1, b"\5\xfe")),
+    (Form.TOKEN, b"h\xe9\n", (Encoding.BYTES, 1, 1, b"h\xe9")),
+    (Form.TOKEN, b"hi \n", (Encoding.BYTES, 1, 1, b"hi")),
+    (Form.TOKEN_VECTOR, b"a b\xa0c \n", (Encoding.BYTES, 2, 1, b"a b\xa0c")),
+    (Form.TOKEN_VECTOR, b"a b c\n", (Encoding.BYTES, 3, 1, b"a b c")),
+    (Form.TOKEN_VECTOR, b"\n", (Encoding.BYTES, 0, 1, b"")),
+]
+each_object = pytest.mark.parametrize(("form", "stored", "value"), OBJECTS, ids=range(len(OBJECTS)))
+
+
+@each_object
+def test_an_archive_cut_anywhere_gives_its_whole_entries(engine, form, stored, value):
+    entry = b"k\xc3\xa9 " + stored
+    for cut in range(2 * len(entry) + 1):
+        whole = cut // len(entry)
+        scan = scan_archive(memoryview((entry * 2)[:cut]), form)
+        assert scan[:3] == (whole * len(entry), [b"k\xc3\xa9"] * whole, [4, len(entry) + 4][:whole])
+        assert list(zip(*scan[3:], strict=True)) == [value] * whole
+
+
+@each_object
+def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, value):
+    view = memoryview(b"??" + stored + stored)
+    for bad in (-1, len(view), len(view) + 1, 2**70):
+        columns = scan_objects(view, [2 + len(stored), 2, bad, 2], form)
+        assert list(zip(*columns, strict=True)) == [value] * 2
+
+
+@pytest.mark.parametrize(
+    ("form", "entry"),
+    [
+        *[
+            (Form.BOOL, key + b"\0BT")
+            for key in (b" ", b" k ", b"k  ", b"k\t", b"\0k ", b"k\x7f ", b"k\xff ")
+        ],
+        (Form.NONE, b"k \0BT"),
+        (Form.BOOL, b"k \0Bt"),
+        (Form.MATRIX, b"k  [ 1 ]\n"),
+        (Form.MATRIX, b"k \0BFV " + count(0)),
+        (Form.MATRIX, b"k \0BFM " + count(0) + count(4)),
+        (Form.MATRIX, b"k \0BFM " + count(-1) + count(-1)),
+        (Form.MATRIX, b"k \0BDM " + count(2**31 - 1) * 2),
+        (Form.MATRIX, b"k \0BCM " + bytes(20)),
+        (Form.INT32_VECTOR, b"k \0B" + count(2) + count(1) + b"\x08"),
+        (Form.INT8_VECTOR, b"k \0B" + count(1) + count(1)),
+        (Form.BLOB, b"k \0B\x14\x11\x22\x20" + b"\xff" * 8),
+        *[(Form.TOKEN, b"k " + line) for line in (b"\n", b"a b\n", b"a\r\n")],
+        *[(Form.TOKEN_VECTOR, b"k " + line) for line in (b" \n", b"a  b\n", b"a\tb\n", b"a  \n", b"\0BT\n")],
+    ],
+)
+def test_anything_unusual_is_left_to_the_codecs(engine, form, entry):
+    assert scan_archive(memoryview(entry + bytes(64)), form) == (0, [], [], [], [], [], [])
+
+
+def test_damaged_archives_scan_as_in_the_twin(twin):
+    generator = random.Random(3)
+    for form, stored, _ in OBJECTS:
+        for _ in range(150):
+            damaged = bytearray((b"k " + stored) * 3)
+            damaged[generator.randrange(len(damaged))] = generator.choice(b"\0\1\4\x08\n \x7f\x80\xffFD2")
+            for tried in (form, generator.choice(list(Form))):
+                assert scan_archive(damaged, tried) == twin(scan_archive, damaged, tried)

@@ -1,7 +1,7 @@
 """Descriptors that a forked child does not keep.
 
-A child's copy of a pipe would keep the other end from ever seeing its end, and its copy of a lock would outlive
-the holder. Data loaders fork at any moment, so such descriptors are made under a lock that `fork` waits for.
+A child's copy of a pipe would keep the other end from ever seeing its end, and its copy of a lock would
+outlive the holder. Data loaders fork at any moment, so these are made under a lock that `fork` waits for.
 """
 
 from __future__ import annotations
@@ -29,23 +29,22 @@ class Unshared:
     def is_open(self) -> bool:
         return self.number >= 0
 
-    def close(self, close: Callable[[int], None] = os.close) -> None:
-        """Raises OSError, which is how a network file system may report a failed write."""
+    def close(self) -> None:
+        """Never raises, and may be repeated."""
         number, self.number = self.number, -1
         if number >= 0:
-            close(number)
+            with suppress(OSError):
+                os.close(number)
 
-    def discard(self, suppress: type[suppress] = suppress) -> None:
-        with suppress(OSError):
-            self.close()
-
-    __del__ = discard
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.number >= 0:
+            close(self.number)
 
 
-def _discard_all() -> None:
+def _close_all() -> None:
     no_fork.release()
     for descriptor in _all:
-        descriptor.discard()
+        descriptor.close()
 
 
-os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_discard_all)
+os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_close_all)

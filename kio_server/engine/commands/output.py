@@ -45,7 +45,7 @@ class CommandOutput:
             self._pipeline.wait_for(select.POLLIN)
             data = os.read(self._pipeline.end.number, size)
         except OSError:
-            raise self._pipeline.failure("was stopped before its output ended") from None
+            raise self._pipeline.failure("was stopped before it had ended") from None
         if not data:
             self._pipeline.finish()
         return data

@@ -75,7 +75,7 @@ class Pipeline:
 
     def finish(self) -> None:
         """Closes our end, and waits for every program. Raises CommandError if one failed."""
-        self.end.discard()
+        self.end.close()
         for process in self._processes:
             while process.poll() is None:
                 self._poll(0)
@@ -83,6 +83,8 @@ class Pipeline:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_MS / 1000)
         self._drain_log()
+        if self._stopped:  # the statuses may be 0, while what wrote in the background was killed
+            raise self.failure("was stopped before it had ended")
         for process, words in zip(self._processes, self._launch.stages, strict=True):
             # A program whose reader has had enough, as with `sox - ... trim`, did not fail.
             cut_short = process.returncode == -signal.SIGPIPE and process is not self._processes[-1]
@@ -112,8 +114,8 @@ class Pipeline:
 
     def close(self) -> None:
         self.stop()
-        self.end.discard()
-        self._log.discard()
+        self.end.close()
+        self._log.close()
 
     def _start(self, words: Sequence[bytes], stdin: int | None, stdout: int | None, stderr: int) -> None:
         process = subprocess.Popen(
@@ -146,7 +148,7 @@ class Pipeline:
         except OSError:  # it is empty, or closed
             return
         if not text:
-            self._log.discard()
+            self._log.close()
         self._tail = (self._tail + text)[-_TAIL_BYTES:]
         with suppress(OSError):
             while text and self._launch.attended:

@@ -1,0 +1,12 @@
+"""Writing tables and single objects.
+
+sink          checks a Target, and keeps the rules that hold for every writer
+tables        archives, scripts and objects; `destinations` is a script that names a file for each key
+outputs       where bytes go: `staged` files, or `in_place` to pipes and devices
+claims        a target's lock, and the hidden files beside it
+pairs         replacing an archive and its script together, and recovering from a kill in between
+"""
+
+from kio_server.engine.writers.sink import create
+
+__all__ = ["create"]

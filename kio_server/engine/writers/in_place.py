@@ -1,0 +1,90 @@
+"""Outputs that cannot be replaced, and so get their bytes as they come: stdout, FIFOs, devices and pipes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kio_client import _cancellation
+from kio_client._batch import Buffer
+from kio_server.engine import commands
+from kio_server.engine.unshared import Unshared, no_fork
+from kio_server.engine.writers.claims import sync
+from kio_server.engine.writers.outputs import Output, write_all
+
+
+class DescriptorOutput(Output):
+    def __init__(self, name: str, descriptor: Unshared) -> None:
+        super().__init__(name, name.endswith(".gz"))
+        self._descriptor = descriptor
+
+    @classmethod
+    def inherited(cls, name: str, number: int) -> DescriptorOutput:
+        """One of the process's own descriptors, which stays open."""
+        with suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()  # what was printed before must come out before
+        with no_fork:
+            return cls(name, Unshared(os.dup(number)))
+
+    @classmethod
+    def special(cls, name: str, path: bytes) -> DescriptorOutput:
+        """A device, or a FIFO once it has a reader."""
+        while True:
+            try:
+                with no_fork:
+                    return cls(name, Unshared(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)))
+            except OSError as error:
+                if error.errno != errno.ENXIO or not stat.S_ISFIFO(os.stat(path).st_mode):
+                    raise
+            _cancellation.sleep(0.01)
+
+    def close(self) -> None:
+        self._descriptor.close()
+
+    def _write(self, pieces: Sequence[Buffer]) -> None:
+        write_all(self._descriptor.number, pieces, self._wait)
+
+    def _sync(self) -> None:
+        sync(self._descriptor)
+
+    def _publish(self, final: bool) -> None:
+        """Its reader has every byte already."""
+
+    def _wait(self) -> None:
+        poll = select.poll()
+        poll.register(self._descriptor.number, select.POLLOUT)
+        while not poll.poll(100):
+            _cancellation.check()
+
+
+class PipeOutput(Output):
+    """Unless it is published for good, the command is killed: a clean end would pass for a whole table."""
+
+    def __init__(self, command: str, folder: bytes) -> None:
+        super().__init__(f"| {command}")
+        self._pipeline = commands.write_shell(command, folder)
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def _write(self, pieces: Sequence[Buffer]) -> None:
+        pipeline = self._pipeline
+        try:
+            write_all(pipeline.end.number, pieces, lambda: pipeline.wait_for(select.POLLOUT))
+        except BrokenPipeError:
+            pipeline.finish()
+            raise pipeline.failure("ended before it had read all its input") from None
+
+    def _sync(self) -> None:
+        """The command's files are its own affair."""
+
+    def _publish(self, final: bool) -> None:
+        if final:
+            self._pipeline.finish()
+            # What it left in the background, as `tee >(...)` does, may still be writing.
+            self._pipeline.stop(kill=False)

@@ -1,0 +1,155 @@
+"""A regular file, written under a hidden name beside its target and renamed over it.
+
+The file that the target names is never written to, since a kill can cut any write. After a flush the writer
+goes on in a second file, and from then on the two take turns: each is brought up to date with what it missed,
+added to, and published. A byte is thus written twice, however many flushes there are.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kio_client._batch import Buffer
+from kio_client._errors import AccessError, BusyError, ChangedError, KioError, UsageError
+from kio_server.engine.files import Stamp, stamp_of
+from kio_server.engine.unshared import Unshared
+from kio_server.engine.writers import pairs
+from kio_server.engine.writers.claims import Claim, sync
+from kio_server.engine.writers.outputs import Output, naming, write_all
+
+_COPY_BYTES = 1 << 20
+
+
+class _Version:
+    def __init__(self, descriptor: Unshared) -> None:
+        self.descriptor = descriptor
+        self.size = 0
+        self.stamp: Stamp | None = None
+        """As it was when it was last sealed."""
+
+    def append(self, pieces: Sequence[Buffer]) -> None:
+        write_all(self.descriptor.number, pieces)
+        self.size = os.lseek(self.descriptor.number, 0, os.SEEK_CUR)
+
+    def matches(self, status: os.stat_result | None) -> bool:
+        return status is not None and stamp_of(status) == self.stamp
+
+
+class StagedFile(Output):
+    def __init__(self, claim: Claim) -> None:
+        super().__init__(claim.name, claim.name.endswith(".gz"))
+        self.claim = claim
+        self._draft: _Version | None = None
+        self._shown: _Version | None = None
+        self._spare: _Version | None = None
+        self._parked = False
+        claim.acquire()
+        try:
+            self._tidy()
+            self._draft = self._blank()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_published(self) -> bool:
+        return self._shown is not None
+
+    def park(self) -> None:
+        """Gives up the descriptors of a sealed file, and so its lock. It can still be published or closed."""
+        self._parked = True
+        self._close_versions()
+        self.claim.release()
+
+    def close(self) -> None:
+        self._close_versions()
+        with suppress(OSError, KioError):
+            if self._parked and self._draft:
+                self._reclaim(self._draft)
+            if self.claim.is_held:
+                self._tidy()
+        self._draft = None
+        self.claim.release()
+
+    def _write(self, pieces: Sequence[Buffer]) -> None:
+        self._draft = self._draft or self._resumed()
+        self._draft.append(pieces)
+
+    def _sync(self) -> None:
+        if self._draft:
+            sync(self._draft.descriptor)
+            self._draft.stamp = stamp_of(os.fstat(self._draft.descriptor.number))
+
+    def check(self) -> None:
+        """Raises BusyError unless the hidden file is still the one that was sealed."""
+        if self._draft:
+            with naming(self.name):
+                self._reclaim(self._draft)
+
+    def _publish(self, final: bool) -> None:
+        if not self._draft:
+            return
+        self.check()
+        claim = self.claim
+        if self._shown and not final:
+            claim.link_target(claim.spare)
+        claim.rename(claim.new, claim.target)
+        self._draft, self._shown, self._spare = None, self._draft, self._shown
+        claim.sync()
+
+    def _reclaim(self, draft: _Version) -> None:
+        if not self.claim.is_held:
+            self.claim.acquire()
+        if not draft.matches(self.claim.status(self.claim.new)):
+            self.claim.release()  # the hidden files are not ours to remove
+            raise BusyError(f"{self.name} was not published: another writer or program took its hidden file")
+
+    def _tidy(self) -> None:
+        pairs.recover(self.claim)
+        self.claim.sweep()
+
+    def _blank(self) -> _Version:
+        """An empty file with the target's permissions, and its owner as far as we may give it."""
+        claim = self.claim
+        old = claim.status(claim.target)
+        if old and stat.S_ISDIR(old.st_mode):
+            raise UsageError(f"{self.name} is a folder, and a file is wanted here")
+        if old and not stat.S_ISREG(old.st_mode):
+            raise AccessError(f"{self.name} is no regular file; a server writes no FIFO, socket or device")
+        if old and not claim.may_write_target():
+            raise PermissionError(errno.EACCES, "it is write-protected")
+        mode = old.st_mode & 0o777 if old else 0o666
+        descriptor = claim.open(claim.new, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        if old:
+            for owner in (-1, old.st_gid), (old.st_uid, -1):
+                with suppress(OSError):
+                    os.fchown(descriptor.number, *owner)
+            if os.fstat(descriptor.number).st_mode & 0o777 != mode:
+                os.fchmod(descriptor.number, mode)
+        return _Version(descriptor)
+
+    def _resumed(self) -> _Version:
+        """A hidden file that holds what the target does."""
+        claim, shown, spare, self._spare = self.claim, self._shown, self._spare, None
+        assert shown
+        status = claim.status(claim.spare)
+        # With a second link it has become somebody's snapshot, which must not grow.
+        if spare and status and status.st_nlink == 1 and spare.matches(status):
+            claim.rename(claim.spare, claim.new)
+            draft = spare
+        else:
+            claim.remove(claim.spare)
+            draft = self._blank()
+        while data := os.pread(shown.descriptor.number, _COPY_BYTES, draft.size):
+            draft.append([data])
+        if not shown.matches(os.fstat(shown.descriptor.number)):
+            raise ChangedError(f"{self.name} was changed by another program after it was flushed")
+        return draft
+
+    def _close_versions(self) -> None:
+        for version in filter(None, (self._draft, self._shown, self._spare)):
+            version.descriptor.close()

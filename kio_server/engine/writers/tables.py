@@ -1,0 +1,141 @@
+"""How entries are laid out in outputs: an archive, an archive with its script, a single object."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+from kio_client._batch import Batch, Buffer
+from kio_client._errors import UsageError
+from kio_client._keys import to_bytes
+from kio_server.engine.filenames import parse_output
+from kio_server.engine.sites.base import Site
+from kio_server.engine.writers import pairs
+from kio_server.engine.writers.entries import Encoder
+from kio_server.engine.writers.staged import StagedFile
+from kio_server.engine.writers.wxfilenames import open_output
+
+
+class Layout(ABC):
+    """After an error, only `close` may be called."""
+
+    @abstractmethod
+    def write(self, batch: Batch) -> None:
+        """The batch is not empty."""
+
+    @abstractmethod
+    def publish(self, final: bool) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drops what is not published. Never raises."""
+
+
+class _OneOutput(Layout):
+    def __init__(self, site: Site, encoder: Encoder, name: str) -> None:
+        self._encoder = encoder
+        self._output = open_output(site, name)
+
+    def publish(self, final: bool) -> None:
+        self._output.seal()
+        self._output.publish(final)
+
+    def close(self) -> None:
+        self._output.close()
+
+
+class SingleObject(_OneOutput):
+    _written = False
+
+    def write(self, batch: Batch) -> None:
+        if self._written or batch.keys != [b""]:
+            raise UsageError(f"{self._output.name} is a single object: it takes one entry, with an empty key")
+        objects, _ = self._encoder.objects(batch)
+        self._output.write(objects[0])
+        self._written = True
+
+    def publish(self, final: bool) -> None:
+        if not self._written:
+            raise UsageError(f"{self._output.name} is a single object, and it was given no value")
+        super().publish(final)
+
+
+class Archive(_OneOutput):
+    def write(self, batch: Batch) -> None:
+        self._append(batch)
+
+    def _append(self, batch: Batch) -> list[int]:
+        """Returns the size of each value."""
+        self._encoder.check_keys(batch.keys)
+        objects, sizes = self._encoder.objects(batch)
+        pieces: list[Buffer] = []
+        for key, value in zip(batch.keys, objects, strict=True):
+            pieces.append(key + b" ")
+            pieces += value
+        self._output.write(pieces)
+        return sizes
+
+
+class ArchiveWithScript(Archive):
+    def __init__(self, site: Site, encoder: Encoder, ark: str, scp: str) -> None:
+        _check_pair(site, ark, scp)
+        super().__init__(site, encoder, ark)
+        try:
+            self._script = open_output(site, scp)
+        except BaseException:
+            super().close()
+            raise
+        self._name = to_bytes(ark)
+        self._offset = 0
+        self._held: list[bytes] = []
+        """Lines for a pipe, whose reader would follow them at once, into an archive that is not there yet."""
+
+    def write(self, batch: Batch) -> None:
+        name, offset, lines = self._name, self._offset, []
+        for key, size in zip(batch.keys, self._append(batch), strict=True):
+            offset += len(key) + 1
+            lines.append(b"%s %s:%d\n" % (key, name, offset))
+            offset += size
+        self._offset = offset
+        if isinstance(self._script, StagedFile):
+            self._script.write([b"".join(lines)])
+        else:
+            self._held.append(b"".join(lines))
+
+    def publish(self, final: bool) -> None:
+        self._output.seal()
+        self._script.seal()
+        with self._replacing():
+            self._output.publish(final)
+            if self._held:
+                self._script.write(self._held)
+                self._script.seal()
+                self._held.clear()
+            self._script.publish(final)
+
+    def close(self) -> None:
+        self._script.close()
+        super().close()
+
+    def _replacing(self) -> AbstractContextManager[None]:
+        ark, scp = self._output, self._script
+        # Once flushed the archive only grows, so the script that is in place stays true of it.
+        if isinstance(ark, StagedFile) and isinstance(scp, StagedFile) and not ark.is_published:
+            ark.check()
+            scp.check()
+            return pairs.replacing(ark.claim, scp.claim)
+        return nullcontext()
+
+
+def _check_pair(site: Site, ark: str, scp: str) -> None:
+    if not parse_output(ark).path:
+        cause = "a script can point only into a file"
+    elif ark.endswith(".gz"):
+        cause = "a script cannot point into a gzipped file. Leave out the scp, or the .gz"
+    elif "\n" in ark or "\r" in ark:
+        cause = "its name holds a line end"
+    elif parse_output(scp).path and ark != "/dev/null" and site.output_path(ark) == site.output_path(scp):
+        cause = "the script is the same file"
+    else:
+        return
+    raise UsageError(f"{ark!r} cannot be the archive of ark,scp: {cause}")

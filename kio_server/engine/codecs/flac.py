@@ -14,7 +14,7 @@ from kio_client._batch import Packed
 from kio_client._errors import DataError, LimitError
 from kio_server.engine.codecs.binary import flat
 from kio_server.engine.codecs.encodings import audio
-from kio_server.engine.codecs.pcm import FULL_SCALE, no_samples
+from kio_server.engine.codecs.pcm import FULL_SCALE, from_int32, no_samples
 
 STREAM_INFO_END = 42
 OTHER_FORMATS = re.compile(rb"OggS|FORM|RF64|riff|caff|\.snd")
@@ -57,7 +57,7 @@ def decode(view: memoryview, limit: int) -> Packed:
         )
     if any(info.md5) and info.md5 != _md5(samples, info):
         raise DataError("the FLAC file is damaged: its samples do not match its checksum")
-    return audio(rate, samples if info.bits == 16 else samples.astype(np.float32) / (2**31 / FULL_SCALE))
+    return audio(rate, samples if info.bits == 16 else from_int32(samples))
 
 
 def decode_other(view: memoryview, limit: int) -> Packed:

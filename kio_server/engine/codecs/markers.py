@@ -37,9 +37,9 @@ TRUE = Marker(b"\0BT", "a bool")
 FALSE = Marker(b"\0BF", "a bool")
 UNKNOWN = Marker(BINARY, "a binary object of a type that kio does not read")
 
-# Each pattern takes in a NUL or another control byte at a place where `key ` and its object cannot have one.
-RIFF = Marker(b"RIFF", "a wave (WAV)", "wave", rb"....WAVE......[^ \t]\0", 16)
-RIFX = Marker(b"RIFX", "a wave (WAV)", "wave", rb"....WAVE....\0[^B]", 14)
+# These prefixes can begin a key, so each pattern goes on to a control byte that `key ` would not lead to.
+RIFF = Marker(b"RIFF", "a wave (WAV)", "wave", rb"....WAVE[!-~]{3}...[^ \t]\0", 16)
+RIFX = Marker(b"RIFX", "a wave (WAV)", "wave", rb"....WAVE[!-~]{3}.\0[^B]", 14)
 FLAC = Marker(b"fLaC", "a wave (FLAC)", "wave", rb"[\0\x80]\0\0\x22", 4)
 SPHERE = Marker(b"NIST_1A", "a wave (SPHERE)", "wave", rb"\n *\d+\n", 9)
 AUDIO = Marker(b"AUDIO", "a wave (kaldiio's AUDIO)", "wave", rb"[\x01-\x08]", 1)

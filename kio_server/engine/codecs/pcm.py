@@ -44,6 +44,12 @@ _BYTE_SAMPLES = {
 }
 
 
+def from_int32(samples: NDArray[Any]) -> NDArray[np.float32]:
+    scaled = samples.astype(np.float32)
+    scaled *= FULL_SCALE / 2**31
+    return scaled
+
+
 def no_samples() -> DataError:
     return DataError("the wave has no samples. Did the program that made it fail?")
 
@@ -88,4 +94,4 @@ class Pcm(NamedTuple):
         stored = np.frombuffer(data, np.uint8).reshape(-1, self.width)
         words = np.zeros((len(stored), 4), np.uint8)
         words[:, 4 - self.width :] = stored[:, ::-1] if self.big_endian else stored
-        return words.view("<i4").astype(np.float32) / np.float32(2**31 / FULL_SCALE)
+        return from_int32(words.view("<i4"))

@@ -23,6 +23,16 @@ def need(window: Window, length: int, what: str = "the entry") -> None:
         raise Incomplete(length, what)
 
 
+def need_more(window: Window, least: int, what: str) -> None:
+    """As `need`, for an object that shows its length only bit by bit, as a walk over it goes on.
+
+    Asking for one byte more has the engine double the window, which keeps the repeated walks linear.
+    """
+    if len(window.view) < least:
+        past_the_end = window.left is not None and least > window.left
+        raise Incomplete(least if past_the_end else len(window.view) + 1, what)
+
+
 def count_at(window: Window, offset: int, what: str = "the entry") -> int:
     """A tagged int32 that counts something."""
     need(window, offset + TAGGED.size, what)
@@ -62,10 +72,11 @@ def untagged(items: memoryview, size: int = 4) -> bytearray:
 
 
 def tagged(numbers: Buffer, size: int = 4) -> Buffer:
-    items = np.empty(len(numbers) // size, [("tag", "u1"), ("number", f"<u{size}")])
-    items["tag"] = size
-    items["number"] = np.frombuffer(numbers, f"<u{size}")
-    return flat(items)
+    source = bytes(numbers)
+    items = bytearray([size]) * (len(source) // size * (size + 1))
+    for byte in range(size):
+        items[byte + 1 :: size + 1] = source[byte::size]
+    return items
 
 
 def flat(array: NDArray[Any]) -> memoryview:

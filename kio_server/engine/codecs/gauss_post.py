@@ -13,8 +13,8 @@ from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._errors import DataError
 from kio_server.engine.codecs import text
-from kio_server.engine.codecs.base import Incomplete, Window
-from kio_server.engine.codecs.binary import FIRST_ITEM, TAGGED, check_end, count_at, counted, need
+from kio_server.engine.codecs.base import Window
+from kio_server.engine.codecs.binary import FIRST_ITEM, TAGGED, check_end, count_at, counted, need_more
 from kio_server.engine.codecs.encodings import MAX_COUNT, malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.lists import counts_of
@@ -56,8 +56,8 @@ def _read(window: Window) -> tuple[Packed, int]:
                 offset = start + 4 * size
                 vectors.append(view[start:offset])
     except struct.error:
-        raise Incomplete(max(offset, len(view)) + 1, _WHAT) from None
-    need(window, offset, _WHAT)
+        offset = max(offset, len(view)) + 1
+    need_more(window, offset, _WHAT)
     check_end(window, offset, _KIND)
     return _packed(counts, heads, vectors), offset
 
@@ -102,15 +102,15 @@ class GaussPostCodec(KindCodec):
             raise mismatch(marker, _KIND)
         return _read(window) if marker else _parse(window)
 
-    def _split(self, value: Packed) -> tuple[list[int], list[list[int]], NDArray[np.float32]]:
+    def _split(self, value: Packed) -> tuple[tuple[int, ...], list[list[int]], NDArray[np.float32]]:
         """The counts, each item's id and length, and all numbers. Raises BadValueError if they disagree."""
         counts = counts_of(self.kind, value)
-        start = counts.nbytes + 8 * int(counts.sum(dtype=np.int64))
+        start = 4 * value.rows + 8 * sum(counts)
         if start <= len(value.data):
-            heads = np.frombuffer(memoryview(value.data)[counts.nbytes : start], "<i4").reshape(-1, 2)
+            heads = np.frombuffer(memoryview(value.data)[4 * value.rows : start], "<i4").reshape(-1, 2)
             sizes = heads[:, 1]
             if sizes.min(initial=0) >= 0 and start + 4 * int(sizes.sum(dtype=np.int64)) == len(value.data):
-                return counts.tolist(), heads.tolist(), np.frombuffer(value.data, "<f4", offset=start)
+                return counts, heads.tolist(), np.frombuffer(value.data, "<f4", offset=start)
         raise malformed(self.kind, "its counts and its bytes disagree")
 
     def _binary(self, value: Packed) -> list[Buffer]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from abc import abstractmethod
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +22,7 @@ from kio_server.engine.codecs.binary import (
     count_at,
     counted,
     flat,
-    need,
+    need_more,
     tagged,
     untagged,
 )
@@ -33,17 +32,17 @@ from kio_server.engine.codecs.markers import BINARY, WORD, marker_of, mismatch, 
 
 _WHAT = "the list"
 _COUNT = struct.Struct("<xI")  # unsigned, so that a damaged count cannot lead backwards
+_BULK_ROWS = 32
+"""Below this, a Python loop over the rows costs less than the calls into numpy."""
 _FRAMES = re.compile(rb"(?:\s*\[[^\[\];]*\])*\s*")
 
 
-def counts_of(kind: Kind, value: Packed) -> NDArray[np.int32]:
+def counts_of(kind: Kind, value: Packed) -> tuple[int, ...]:
     """The counts that a nested value begins with, one to a row. Raises BadValueError if it has none."""
     if len(value.data) < 4 * value.rows:
         raise malformed(kind, f"its bytes are too few for {value.rows:,} rows")
-    counts = np.frombuffer(value.data, "<i4", value.rows)
-    if counts.min(initial=0) < 0:
-        raise malformed(kind, "it has a negative count")
-    return counts
+    # Unsigned, so that a negative count asks for more bytes than there can be.
+    return struct.unpack_from(f"<{value.rows}I", value.data)
 
 
 class _ListCodec(KindCodec):
@@ -60,7 +59,7 @@ class _ListCodec(KindCodec):
         """All the words after the first count, without their tags."""
         items = window.view[FIRST_ITEM:length]
         check_tags(items, 4, self.kind.name)
-        need(window, length, _WHAT)
+        need_more(window, length, _WHAT)
         check_end(window, length, self.kind.name)
         return untagged(items)
 
@@ -102,23 +101,37 @@ class _NestedCodec(_ListCodec):
     """Words to an item."""
 
     def _read(self, window: Window, rows: int) -> tuple[Packed, int]:
-        encoding = self.kind.encodings[0]
-        if rows and (even := self._read_even(window, rows)):
-            return Packed(encoding, rows, 1, even[0]), even[1]
+        data, length = (rows >= _BULK_ROWS and self._read_even(window, rows)) or self._walk(window, rows)
+        return Packed(self.kind.encodings[0], rows, 1, data), length
+
+    def _walk(self, window: Window, rows: int) -> tuple[bytes, int]:
         view, unpack, step = window.view, _COUNT.unpack_from, TAGGED.size * self.width
         offset = FIRST_ITEM
-        offsets = []
-        with suppress(struct.error):
+        counts = []
+        try:
             for _ in range(rows):
                 (count,) = unpack(view, offset)
-                offsets.append(offset)
+                counts.append(count)
                 offset += 5 + step * count
-        length = offset + TAGGED.size * (rows - len(offsets))
-        words = np.frombuffer(self._words(window, length), "<i4")
-        heads = np.array(offsets, np.intp) // TAGGED.size - FIRST_ITEM // TAGGED.size
-        items = np.ones(len(words), bool)
-        items[heads] = False
-        return Packed(encoding, rows, 1, words[heads].tobytes() + words[items].tobytes()), length
+        except struct.error:
+            offset += TAGGED.size * (rows - len(counts))
+        words = self._words(window, offset)
+        head = struct.pack(f"<{rows}I", *counts)
+        if rows >= _BULK_ROWS:
+            return head + np.frombuffer(words, "<i4")[self._is_item(head)].tobytes(), offset
+        start = 0
+        for count in counts:
+            del words[start : start + 4]
+            start += 4 * self.width * count
+        return head + words, offset
+
+    def _is_item(self, counts: Buffer) -> NDArray[np.bool_]:
+        """For each word on disk, whether it belongs to an item rather than being a count."""
+        sizes = np.frombuffer(counts, "<u4").astype(np.intp) * self.width + 1
+        ends = sizes.cumsum()
+        mask = np.ones(ends[-1], bool)
+        mask[ends - sizes] = False
+        return mask
 
     def _read_even(self, window: Window, rows: int) -> tuple[bytes, int] | None:
         """With no walk, if every row is as long as the first, as in a posterior made from an alignment."""
@@ -134,24 +147,27 @@ class _NestedCodec(_ListCodec):
         words = np.frombuffer(self._words(window, length), "<i4").reshape(rows, -1)
         return counts + words[:, 1:].tobytes(), length
 
-    def _check(self, value: Packed) -> None:
-        items = int(counts_of(self.kind, value).sum(dtype=np.int64))
-        if len(value.data) != 4 * (value.rows + self.width * items):
+    def _split(self, value: Packed) -> tuple[tuple[int, ...], NDArray[np.int32]]:
+        """The counts, and the words of all items. Raises BadValueError if they disagree."""
+        counts = counts_of(self.kind, value)
+        if len(value.data) != 4 * (value.rows + self.width * sum(counts)):
             raise malformed(self.kind, "its counts and its bytes disagree")
-
-    def _split(self, value: Packed) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """The counts, and the words of all items."""
-        words = np.frombuffer(value.data, "<i4")
-        return words[: value.rows], words[value.rows :]
+        return counts, np.frombuffer(value.data, "<i4")[value.rows :]
 
     def _binary(self, value: Packed) -> list[Buffer]:
         counts, items = self._split(value)
-        sizes = counts.astype(np.intp) * self.width + 1
-        heads = sizes.cumsum() - sizes
-        words = np.empty(len(counts) + len(items), "<i4")
-        others = np.ones(len(words), bool)
-        others[heads] = False
-        words[heads], words[others] = counts, items
+        if value.rows < _BULK_ROWS:
+            start, data = 0, bytes(tagged(items.tobytes()))
+            pieces = [BINARY, counted(value.rows)]
+            for count in counts:
+                stop = start + TAGGED.size * self.width * count
+                pieces += TAGGED.pack(4, count), data[start:stop]
+                start = stop
+            return [b"".join(pieces)]
+        head = value.data[: 4 * value.rows]
+        is_item = self._is_item(head)
+        words = np.empty(len(is_item), "<i4")
+        words[~is_item], words[is_item] = np.frombuffer(head, "<i4"), items
         return [BINARY + counted(value.rows), tagged(flat(words))]
 
     def _joined(self, counts: list[int], items: NDArray[np.int32]) -> Packed:
@@ -170,7 +186,7 @@ class RaggedCodec(_NestedCodec):
 
     def _text(self, value: Packed) -> list[Buffer]:
         counts, items = self._split(value)
-        layout = b"".join([b"%s " * count + b"; " for count in counts.tolist()])
+        layout = b"".join([b"%s " * count + b"; " for count in counts])
         return [layout % tuple(text.words(items)), b"\n"]
 
 
@@ -195,5 +211,5 @@ class PosteriorCodec(_NestedCodec):
         words = [b""] * len(items)
         words[0::2] = text.words(items[0::2].copy())
         words[1::2] = text.words(items[1::2].copy().view("<f4"))
-        layout = b"".join([b"[ " + b"%s %s " * count + b"] " for count in counts.tolist()])
+        layout = b"".join([b"[ " + b"%s %s " * count + b"] " for count in counts])
         return [layout % tuple(words), b"\n"]

@@ -80,12 +80,14 @@ class Pcm(NamedTuple):
     def value(self, data: Buffer, bounds: Bounds) -> Packed:
         """A block, from the bytes of its `span`."""
         whole = audio(self.rate, self._samples(data).reshape(bounds.rows, self.channels))
-        return crop(whole, bounds._replace(row_start=0, row_stop=bounds.rows))
+        if bounds.cols == self.channels:
+            return whole
+        return crop(whole, Bounds(0, bounds.rows, bounds.col_start, bounds.col_stop))
 
     def _samples(self, data: Buffer) -> NDArray[Any]:
         order = ">" if self.big_endian else "<"
         if self.coding in _BYTE_SAMPLES:
-            return _BYTE_SAMPLES[self.coding].take(np.frombuffer(data, np.uint8))
+            return np.asarray(_BYTE_SAMPLES[self.coding][np.frombuffer(data, np.uint8)])
         if self.coding == "float":
             with np.errstate(over="ignore", invalid="ignore"):
                 return (np.frombuffer(data, f"{order}f{self.width}") * FULL_SCALE).astype(np.float32)

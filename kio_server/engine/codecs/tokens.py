@@ -28,6 +28,8 @@ class TokenCodec(KindCodec):
         marker = marker_in(window.view)
         if marker:
             raise mismatch(marker, self.kind.name)
+        if self.kind.rank and window.final and not window.view:
+            return Packed(E.BYTES, 0, 1), 0  # a transcript whose last line is a bare key, with no line end
         body, length = text.line(window, self.kind.name)
         tokens = body.split()
         if not self.kind.rank and len(tokens) != 1:

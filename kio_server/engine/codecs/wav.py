@@ -15,7 +15,7 @@ from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._errors import BadValueError, DataError
 from kio_server.engine.codecs.base import Incomplete, Window
-from kio_server.engine.codecs.binary import flat, need
+from kio_server.engine.codecs.binary import flat, need, need_more
 from kio_server.engine.codecs.encodings import RATE, sample_rate
 from kio_server.engine.codecs.markers import RIFX
 from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples
@@ -89,7 +89,7 @@ def layout(window: Window) -> Pcm:
             break
         if not _CHUNK_NAME.match(name):
             raise _damaged("it has no data chunk")
-        need(window, offset + size + _CHUNK_HEADER, _WHAT)
+        need_more(window, offset + size + _CHUNK_HEADER, _WHAT)
         if name == b"fmt ":
             pcm = _format(view[offset : offset + size], order)
         # Some writers leave out the pad byte after a chunk of odd size. No name begins with NUL.

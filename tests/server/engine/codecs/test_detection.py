@@ -87,9 +87,22 @@ def test_a_cut_is_not_taken_for_a_kind(stored):
 
 @pytest.mark.parametrize(
     "key",
-    ["RIFF001", "RIFF", "RIFF1234WAVE", "RIFF1234WAVEabcdef", "RIFX1234WAVEabc", "NPY_a", "NPY", "AUDIO", "PKL",
-     "fLaC", "NIST_1A", "[1]", "[noise]"],
-)  # fmt: skip
+    [
+        "RIFF001",
+        "RIFF",
+        "RIFF1234WAVE",
+        "RIFF1234WAVEabcdef",
+        "RIFX1234WAVEabc",
+        "NPY_a",
+        "NPY",
+        "AUDIO",
+        "PKL",
+        "fLaC",
+        "NIST_1A",
+        "[1]",
+        "[noise]",
+    ],
+)
 @pytest.mark.parametrize("rest", [b" \0BFM \x04\0\0\0\0\x04\0\0\0\0", b"  [\n  1 2 ]\n", b"\t" + WAV[:40]])
 def test_keys_that_look_like_markers(key, rest):
     assert not is_object(memoryview(key.encode() + rest))

@@ -11,7 +11,7 @@ from kio_client._batch import Encoding as E
 from kio_client._batch import Packed
 from kio_client._errors import BadValueError, UsageError
 from kio_client._kinds import KINDS
-from kio_server.engine.codecs import codec_for, plain
+from kio_server.engine.codecs import Incomplete, Window, codec_for, plain
 from tests.support.values import WRITABLE, for_library, values
 from tests.support.windows import (
     assert_cuts_are_incomplete,
@@ -70,6 +70,16 @@ def test_text_loses_no_bit_however_it_is_saved(kind, data):
         assert decode(kind, saved + b"next ") == (expected, len(saved))
     if unfinished := text.rstrip():
         assert decode(kind, unfinished) == (expected, len(unfinished))
+
+
+@pytest.mark.parametrize("sizes", [[1] * 40, [0] * 40, [2, 1, 3] * 13 + [2], [0, 3] * 20])
+@pytest.mark.parametrize(("kind", "item"), [("int32_vector_vector", 2), ("posterior", (2, 0.5))])
+def test_lists_that_are_long_enough_to_be_read_in_bulk(tmp_path, kind, item, sizes):
+    value = [[item] * size for size in sizes]
+    stored = library_bytes(tmp_path, kind, value)
+    assert encode(kind, packed(kind, value)) == stored
+    assert every_way(kind, stored, trailers=[b"next "]) == packed(kind, value)
+    assert_cuts_are_incomplete(kind, stored)
 
 
 @pytest.mark.parametrize("kind", SCANNED)
@@ -164,3 +174,20 @@ def test_modes_that_a_kind_lacks():
             encode(kind, Packed(E.NONE, 1, 1))
     with pytest.raises(UsageError, match="unknown kind"):
         codec_for("lattice")
+
+
+def test_only_a_transcript_may_end_in_a_bare_key():
+    assert decode("token_vector", b"") == (Packed(E.BYTES, 0, 1), 0)
+    for kind in set(KINDS) - {"token_vector"}:
+        with pytest.raises(Incomplete):
+            decode(kind, b"")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [("gauss_post", [[(1, np.ones(50))]] * 3), ("posterior", [[(1, 0.5)] * 50] * 3)]
+)
+def test_a_walk_that_runs_out_asks_for_a_doubled_window(kind, value):
+    stored = memoryview(encode(kind, packed(kind, value)))
+    with pytest.raises(Incomplete) as caught:
+        codec_for(kind).decode(Window(stored[:100], len(stored)))
+    assert caught.value.needed == 101

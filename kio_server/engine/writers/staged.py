@@ -46,7 +46,6 @@ class StagedFile(Output):
         self._draft: _Version | None = None
         self._shown: _Version | None = None
         self._spare: _Version | None = None
-        self._parked = False
         claim.acquire()
         try:
             self._tidy()
@@ -61,18 +60,33 @@ class StagedFile(Output):
 
     def park(self) -> None:
         """Gives up the descriptors of a sealed file, and so its lock. It can still be published or closed."""
-        self._parked = True
         self._close_versions()
         self.claim.release()
 
+    def check(self) -> None:
+        """Raises BusyError unless the hidden file is still ours. A parked file takes its lock again."""
+        claim, draft = self.claim, self._draft
+        if not draft:
+            return
+        with naming(self.name):
+            if not claim.is_held:
+                claim.acquire()
+            if draft.descriptor.is_open:
+                ours = claim.is_file(claim.new, draft.descriptor)
+            else:
+                ours = draft.matches(claim.status(claim.new))
+        if not ours:
+            claim.release()  # the hidden files are not ours to remove
+            raise BusyError(f"{self.name} was not published: another writer or program took its hidden file")
+
     def close(self) -> None:
-        self._close_versions()
         with suppress(OSError, KioError):
-            if self._parked and self._draft:
-                self._reclaim(self._draft)
-            if self.claim.is_held:
-                self._tidy()
+            self.check()
+        self._close_versions()
         self._draft = None
+        if self.claim.is_held:
+            with suppress(OSError, KioError):
+                self._tidy()
         self.claim.release()
 
     def _write(self, pieces: Sequence[Buffer]) -> None:
@@ -84,12 +98,6 @@ class StagedFile(Output):
             sync(self._draft.descriptor)
             self._draft.stamp = stamp_of(os.fstat(self._draft.descriptor.number))
 
-    def check(self) -> None:
-        """Raises BusyError unless the hidden file is still the one that was sealed."""
-        if self._draft:
-            with naming(self.name):
-                self._reclaim(self._draft)
-
     def _publish(self, final: bool) -> None:
         if not self._draft:
             return
@@ -100,13 +108,6 @@ class StagedFile(Output):
         claim.rename(claim.new, claim.target)
         self._draft, self._shown, self._spare = None, self._draft, self._shown
         claim.sync()
-
-    def _reclaim(self, draft: _Version) -> None:
-        if not self.claim.is_held:
-            self.claim.acquire()
-        if not draft.matches(self.claim.status(self.claim.new)):
-            self.claim.release()  # the hidden files are not ours to remove
-            raise BusyError(f"{self.name} was not published: another writer or program took its hidden file")
 
     def _tidy(self) -> None:
         pairs.recover(self.claim)

@@ -83,8 +83,8 @@ static void fill(const Entry *entry) {
 PyObject *kio_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
     Batch batch;
     if (!PyArg_ParseTuple(args, "OO!O!O!O!O!i", &batch.empty, &PyDict_Type, &batch.dtypes, &PyList_Type,
-                          &batch.encodings, &PyList_Type, &batch.rows, &PyList_Type, &batch.cols, &PyList_Type,
-                          &batch.data, &batch.rank))
+                          &batch.encodings, &PyList_Type, &batch.rows, &PyList_Type, &batch.cols,
+                          &PyList_Type, &batch.data, &batch.rank))
         return NULL;
     Py_ssize_t count = PyList_Size(batch.encodings), taken = 0;
     Entry *entries = PyMem_Malloc(count * sizeof(Entry));

@@ -7,7 +7,11 @@ enum { STRIP = 16, BLOCK_ROWS = 64, LANES = 16 };
 static inline int32_t ordered(int32_t bits) { return bits ^ ((bits >> 31) & INT32_MAX); }
 
 static inline float unordered(int32_t rank) {
-    return (union { int32_t bits; float value; }){ordered(rank)}.value;
+    return (union {
+               int32_t bits;
+               float value;
+           }){ordered(rank)}
+        .value;
 }
 
 /* Sets lo and span from the data, unless they are given. False if a value or the span is not finite. */
@@ -41,7 +45,8 @@ static inline int quantize(Header header, float value, int top) {
 }
 
 /* The levels of two ranks, found a bit at a time by counting what lies below. The work is the same for any
- * order of the data. `count` is a multiple of LANES, and the levels are less 32768, as x86 compares signed. */
+ * order of the data. `count` is a multiple of LANES, and the levels are less 32768, as x86 compares signed.
+ */
 static void select_levels(const int16_t *levels, size_t count, const size_t ranks[2], int found[2]) {
     found[0] = found[1] = 0;
     for (int bit = 1 << 15; bit; bit >>= 1) {
@@ -62,7 +67,8 @@ static void select_levels(const int16_t *levels, size_t count, const size_t rank
 }
 
 /* Quantizing keeps the order, so the quartiles can be picked among 16-bit levels rather than floats. */
-static void mark_column(Header header, const float *restrict column, int16_t *restrict levels, any_u16 *marks) {
+static void mark_column(Header header, const float *restrict column, int16_t *restrict levels,
+                        any_u16 *marks) {
     size_t rows = header.rows, padded = (rows + LANES - 1) / LANES * LANES;
     int16_t least = INT16_MAX, most = INT16_MIN;
     for (size_t row = 0; row < rows; row++) {
@@ -111,7 +117,8 @@ static bool compress_columns(Header header, const any_f32 *restrict values, uint
         for (size_t k = 0; k < width; k++) {
             any_u16 *marks = (any_u16 *)body + 4 * (left + k);
             mark_column(header, strip + k * rows, levels, marks);
-            code_column(anchors_of(header, marks), strip + k * rows, rows, body + 8 * cols + (left + k) * rows);
+            code_column(anchors_of(header, marks), strip + k * rows, rows,
+                        body + 8 * cols + (left + k) * rows);
         }
     }
     free(strip);

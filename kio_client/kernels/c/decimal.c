@@ -7,12 +7,14 @@
 
 enum { MOST_FIVES = 27 };
 
+// clang-format off
 static const uint64_t FIVES[MOST_FIVES + 1] = {
     1, 5, 25, 125, 625, 3125, 15625, 78125, 390625, 1953125, 9765625, 48828125, 244140625, 1220703125,
     6103515625, 30517578125, 152587890625, 762939453125, 3814697265625, 19073486328125, 95367431640625,
     476837158203125, 2384185791015625, 11920928955078125, 59604644775390625, 298023223876953125,
     1490116119384765625, 7450580596923828125,
 };
+// clang-format on
 
 typedef union {
     uint64_t bits;
@@ -30,8 +32,8 @@ double to_binary(Decimal decimal, bool single) {
     int exponent = decimal.exponent;
     if (digits == 0) return 0;
     if (exponent < 0 && exponent >= -MOST_FIVES) {
-        /* The quotient gets 62 or 63 bits. Its last one is set if there is a remainder, so that the conversion
-         * to float or double, which is the only rounding, cannot mistake it for a tie. */
+        /* The quotient gets 62 or 63 bits. Its last one is set if there is a remainder, so that the
+         * conversion to float or double, which is the only rounding, cannot mistake it for a tie. */
         uint64_t divisor = FIVES[-exponent];
         int shift = 62 + bit_length(divisor) - bit_length(digits);
         u128 dividend = (u128)digits << shift;
@@ -39,7 +41,8 @@ double to_binary(Decimal decimal, bool single) {
         quotient |= (uint64_t)dividend != quotient * divisor;
         return (single ? (double)(float)quotient : (double)quotient) * power_of_two(exponent - shift);
     }
-    if (exponent >= 0 && exponent <= MOST_DIGITS && !__builtin_mul_overflow(digits, power_of_ten(exponent), &whole))
+    if (exponent >= 0 && exponent <= MOST_DIGITS &&
+        !__builtin_mul_overflow(digits, power_of_ten(exponent), &whole))
         return single ? (double)(float)whole : (double)whole;
     char text[40];
     snprintf(text, sizeof text, "%" PRIu64 "e%d", digits, exponent);

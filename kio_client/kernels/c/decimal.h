@@ -16,7 +16,8 @@ uint64_t power_of_ten(int n);
 /* The nearest float if `single`, and otherwise the nearest double. */
 double to_binary(Decimal decimal, bool single);
 
-/* The same for a text of digits and an exponent. It has no decimal point, since that depends on the locale. */
+/* The same for a text of digits and an exponent. It has no decimal point, since that depends on the locale.
+ */
 static inline double text_to_binary(const char *text, bool single) {
     return single ? strtof(text, NULL) : strtod(text, NULL);
 }

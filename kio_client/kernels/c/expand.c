@@ -58,7 +58,8 @@ static void expand_columns(Header header, const uint8_t *body, any_f32 *out) {
     }
 }
 
-static void expand_rows(Encoding encoding, Header header, const uint8_t *restrict body, any_f32 *restrict out) {
+static void expand_rows(Encoding encoding, Header header, const uint8_t *restrict body,
+                        any_f32 *restrict out) {
     size_t count = (size_t)header.rows * header.cols;
     float lo = header.lo, step = header.span * (encoding == CM2 ? 1.0 / 65535 : 1.0 / 255);
     if (encoding == CM2)

@@ -1,7 +1,7 @@
 /* Decodes CM with AVX2, in tiles of 32 rows and 8 columns.
  *
  * A tile's codes are transposed while they are still bytes. Each lane then stays on one column, and computes
- * its value in all three segments and keeps one, which is faster than a gather from a table. */
+ * its value in all three segments and keeps one, which is faster than looking it up in a table. */
 #include "compressed.h"
 
 #ifndef __x86_64__
@@ -34,6 +34,8 @@ AVX2 static inline Segments segments_of(Header header, const any_u16 *marks) {
 AVX2 static inline void transpose(const uint8_t *codes, size_t rows, uint64_t words[TILE_ROWS]) {
     __m256i v[8], mixed[8];
     for (int col = 0; col < 8; col++) v[col] = _mm256_loadu_si256((const __m256i_u *)(codes + col * rows));
+    /* A matrix has more columns than the processor follows streams. */
+    for (int col = 0; col < 8; col++) __builtin_prefetch(codes + col * rows + 3 * TILE_ROWS);
     /* Three perfect shuffles transpose each 128-bit half. */
     for (int round = 0; round < 3; round++) {
         for (int i = 0; i < 4; i++) {
@@ -54,26 +56,30 @@ AVX2 static inline __m256 add_exact_share(__m256 start, __m256 rise, float steps
     return _mm256_fmadd_ps(rise, _mm256_set1_ps(1 / steps), start);
 }
 
-AVX2 static inline __m128 add_63rd(__m128 start, __m128 rise) {
-    return _mm256_cvtpd_ps(_mm256_cvtps_pd(start) + _mm256_cvtps_pd(rise) * (1.0 / 63));
-}
-
-AVX2 static inline __m256 values_of(const Segments *s, const uint64_t *word) {
-    __m256 code = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)word)));
-    __m256 low = add_exact_share(s->start[0], s->rise[0] * code, 64);
-    __m256 middle = add_exact_share(s->start[1], s->rise[1] * (code - 64), 128);
-    __m256 rise = s->rise[2] * (code - 192);
-    __m256 high = _mm256_set_m128(add_63rd(_mm256_extractf128_ps(s->start[2], 1), _mm256_extractf128_ps(rise, 1)),
-                                  add_63rd(_mm256_castps256_ps128(s->start[2]), _mm256_castps256_ps128(rise)));
-    /* A blend reads only the sign of its last argument. */
-    return _mm256_blendv_ps(_mm256_blendv_ps(low, middle, 64 - code), high, 192 - code);
-}
-
-AVX2 static inline void expand_tile(Segments segments, const uint8_t *codes, size_t rows, size_t cols,
+/* Three short passes overlap in the processor far better than one long one does. */
+AVX2 static inline void expand_tile(Segments s, const uint8_t *stored, size_t rows, size_t cols,
                                     any_f32 *out) {
     uint64_t words[TILE_ROWS];
-    transpose(codes, rows, words);
-    for (int row = 0; row < TILE_ROWS; row++, out += cols) *(__m256_u *)out = values_of(&segments, words + row);
+    __m256 codes[TILE_ROWS], highs[TILE_ROWS];
+    transpose(stored, rows, words);
+    for (int row = 0; row < TILE_ROWS; row++) {
+        codes[row] =
+            _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)(words + row))));
+        highs[row] = s.rise[2] * (codes[row] - 192);
+    }
+    /* A 63rd is inexact, so the top segment does need doubles. */
+    __m128 *starts = (__m128 *)&s.start[2], *halves = (__m128 *)highs;
+    for (int i = 0; i < 2 * TILE_ROWS; i += 2)
+        for (int k = 0; k < 2; k++)
+            halves[i + k] =
+                _mm256_cvtpd_ps(_mm256_cvtps_pd(starts[k]) + _mm256_cvtps_pd(halves[i + k]) * (1.0 / 63));
+    for (int row = 0; row < TILE_ROWS; row++, out += cols) {
+        __m256 code = codes[row];
+        __m256 low = add_exact_share(s.start[0], s.rise[0] * code, 64);
+        __m256 middle = add_exact_share(s.start[1], s.rise[1] * (code - 64), 128);
+        /* A blend reads only the sign of its last argument. */
+        *(__m256_u *)out = _mm256_blendv_ps(_mm256_blendv_ps(low, middle, 64 - code), highs[row], 192 - code);
+    }
 }
 
 AVX2 bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out) {
@@ -81,8 +87,8 @@ AVX2 bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out) 
     if (rows < TILE_ROWS || cols < TILE_COLS) return false;
     const any_u16 *marks = (const any_u16 *)body;
     const uint8_t *codes = body + 8 * cols;
-    /* Within a band of columns the output is written from top to bottom, so each cache line is filled at once.
-     * The last tile in each direction overlaps the one before it. */
+    /* Within a band of columns the output is written from top to bottom, so each cache line is filled at
+     * once. The last tile in each direction overlaps the one before it. */
     for (size_t next_col = 0; next_col < cols;) {
         Segments segments[BAND_TILES];
         size_t lefts[BAND_TILES], tiles = 0;
@@ -93,7 +99,8 @@ AVX2 bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out) 
         for (size_t row = 0; row < rows; row += TILE_ROWS) {
             size_t top = MIN(row, rows - TILE_ROWS);
             for (size_t i = 0; i < tiles; i++)
-                expand_tile(segments[i], codes + lefts[i] * rows + top, rows, cols, out + top * cols + lefts[i]);
+                expand_tile(segments[i], codes + lefts[i] * rows + top, rows, cols,
+                            out + top * cols + lefts[i]);
         }
     }
     return true;

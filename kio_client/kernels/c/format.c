@@ -29,7 +29,8 @@ static char *write_fixed(char *at, uint64_t digits, int count, int decimals) {
 /* As printf's %g does. */
 static char *write_decimal(char *at, Decimal decimal, int precision) {
     int magnitude = decimal.exponent + precision - 1;
-    if (magnitude >= -4 && magnitude < precision) return write_fixed(at, decimal.digits, precision, -decimal.exponent);
+    if (magnitude >= -4 && magnitude < precision)
+        return write_fixed(at, decimal.digits, precision, -decimal.exponent);
     at = write_fixed(at, decimal.digits, precision, precision - 1);
     *at++ = 'e';
     *at++ = magnitude < 0 ? '-' : '+';
@@ -45,7 +46,8 @@ static char *write_real(char *at, double value, bool single) {
     int enough = single ? FLT_DECIMAL_DIG : DBL_DECIMAL_DIG;
     for (int precision = KALDI_PRECISION;; precision++) {
         Decimal decimal = to_decimal(value, precision);
-        if (precision == enough || to_binary(decimal, single) == value) return write_decimal(at, decimal, precision);
+        if (precision == enough || to_binary(decimal, single) == value)
+            return write_decimal(at, decimal, precision);
     }
 }
 

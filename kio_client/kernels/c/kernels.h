@@ -62,7 +62,8 @@ static inline bool list_push(PyObject *list, PyObject *item) {
     return pushed;
 }
 
-/* Item i of a list of ints, clipped to Py_ssize_t. It is -1, with an exception set, if there is no such int. */
+/* Item i of a list of ints, clipped to Py_ssize_t. It is -1, with an exception set, if there is no such int.
+ */
 static inline Py_ssize_t int_at(PyObject *list, Py_ssize_t i) {
     PyObject *item = Py_XNewRef(PyList_GetItem(list, i));
     Py_ssize_t value = item ? PyNumber_AsSsize_t(item, NULL) : -1;
@@ -70,7 +71,8 @@ static inline Py_ssize_t int_at(PyObject *list, Py_ssize_t i) {
     return value;
 }
 
-/* sink.c: output that grows without the GIL. Once memory runs out, writes are dropped and `sink_close` raises. */
+/* sink.c: output that grows without the GIL. Once memory runs out, writes are dropped and `sink_close`
+ * raises. */
 typedef struct {
     uint8_t *bytes;
     size_t size, capacity;

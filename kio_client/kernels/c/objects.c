@@ -39,7 +39,8 @@ static bool read_data(Cursor *cursor, Object *object, Encoding encoding, u128 si
 }
 
 static bool read_reals(Cursor *cursor, Object *object, Encoding encoding) {
-    return read_data(cursor, object, encoding, (u128)(object->rows * object->cols) * (encoding == FLOAT32 ? 4 : 8));
+    return read_data(cursor, object, encoding,
+                     (u128)(object->rows * object->cols) * (encoding == FLOAT32 ? 4 : 8));
 }
 
 static bool read_compressed(Cursor *cursor, Object *object, Encoding encoding) {
@@ -108,7 +109,8 @@ bool read_object(Cursor *cursor, Form form, Object *object) {
     case FORM_INT8_VECTOR: return read_tagged(cursor, object, INT8, 1);
     case FORM_INT32: return ACCEPT(cursor, "\4") && read_data(cursor, object, INT32, 4);
     case FORM_REAL: return read_real(cursor, object);
-    case FORM_BOOL: return read_data(cursor, object, INT8, 1) && (*object->data == 'T' || *object->data == 'F');
+    case FORM_BOOL:
+        return read_data(cursor, object, INT8, 1) && (*object->data == 'T' || *object->data == 'F');
     case FORM_BLOB: return read_blob(cursor, object);
     default: return false;
     }

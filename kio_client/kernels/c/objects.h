@@ -29,6 +29,7 @@ typedef struct {
     size_t size;
 } Object;
 
-/* Each moves the cursor past what it names. If that is not there it returns false, with the cursor anywhere. */
+/* Each moves the cursor past what it names. If that is not there it returns false, with the cursor anywhere.
+ */
 bool read_key(Cursor *cursor);
 bool read_object(Cursor *cursor, Form form, Object *object);

@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-/* Each reader takes the bytes from `at` to `end`, and returns where its number stops, or NULL if it has none. */
+/* Each reader takes the bytes from `at` to `end`, and returns where its number stops, or NULL if it has none.
+ */
 typedef const uint8_t *Text;
 
 static Text read_sign(Text at, Text end, bool *negative) {
@@ -42,7 +43,8 @@ static inline Text read_digits(Text at, Text end, uint64_t *digits) {
     return at;
 }
 
-/* No tie between two doubles has more than 768 digits, so of those beyond it matters only whether all are 0. */
+/* No tie between two doubles has more than 768 digits, so of those beyond it matters only whether all are 0.
+ */
 static double long_to_binary(Text at, Text stop, int64_t exponent, bool single) {
     enum { KEPT = 768 };
     char text[KEPT + 32];
@@ -72,7 +74,8 @@ static Text read_magnitude(Text at, Text end, bool single, double *value) {
     exponent -= decimals;
     if (count > MOST_DIGITS)
         for (Text zero = start; zero < stop && (*zero == '0' || *zero == '.'); zero++) count -= *zero == '0';
-    if (count <= MOST_DIGITS && llabs(exponent) < 1000) *value = to_binary((Decimal){digits, exponent}, single);
+    if (count <= MOST_DIGITS && llabs(exponent) < 1000)
+        *value = to_binary((Decimal){digits, exponent}, single);
     else *value = long_to_binary(start, stop, exponent, single);
     return isinf(*value) ? NULL : at;
 }

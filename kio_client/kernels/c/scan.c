@@ -61,9 +61,10 @@ PyObject *kio_scan_archive(PyObject *Py_UNUSED(module), PyObject *args) {
             !list_push(columns[STARTS], PyLong_FromSsize_t(start - base)))
             break;
     }
-    PyObject *result = PyErr_Occurred() ? NULL
-                                        : Py_BuildValue("nOOOOOO", key - base, columns[KEYS], columns[STARTS],
-                                                        columns[ENCODINGS], columns[ROWS], columns[COLS], columns[DATA]);
+    PyObject *result = PyErr_Occurred()
+                           ? NULL
+                           : Py_BuildValue("nOOOOOO", key - base, columns[KEYS], columns[STARTS],
+                                           columns[ENCODINGS], columns[ROWS], columns[COLS], columns[DATA]);
     close_scan(&scan);
     return result;
 }
@@ -82,8 +83,9 @@ PyObject *kio_scan_objects(PyObject *Py_UNUSED(module), PyObject *args) {
         if (start < 0 || start > scan.bytes.len) break;
         if (!take_object(&scan, &(Cursor){base + start, base + scan.bytes.len})) break;
     }
-    PyObject *result =
-        PyErr_Occurred() ? NULL : PyTuple_Pack(4, columns[ENCODINGS], columns[ROWS], columns[COLS], columns[DATA]);
+    PyObject *result = PyErr_Occurred()
+                           ? NULL
+                           : PyTuple_Pack(4, columns[ENCODINGS], columns[ROWS], columns[COLS], columns[DATA]);
     close_scan(&scan);
     return result;
 }

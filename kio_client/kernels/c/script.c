@@ -27,7 +27,8 @@ static void append(Strings *strings, Span span) {
 static int32_t id_of(Strings *strings, Span span) {
     Span last = strings->last;
     size_t size = span.stop - span.start;
-    if (!strings->count || size != (size_t)(last.stop - last.start) || memcmp(span.start, last.start, size) != 0)
+    if (!strings->count || size != (size_t)(last.stop - last.start) ||
+        memcmp(span.start, last.start, size) != 0)
         append(strings, span);
     return strings->count - 1;
 }

@@ -67,7 +67,8 @@ static inline uint64_t hash_of(const Index *index, String key) {
     for (Py_ssize_t at = 0; at + 8 < key.size; at += 8)
         hash = fold(hash ^ *(const any_u64 *)(key.bytes + at), index->seeds[1]);
     if (key.size >= 8) last = *(const any_u64 *)(key.bytes + key.size - 8);
-    else for (Py_ssize_t at = 0; at < key.size; at++) last = last << 8 | (uint8_t)key.bytes[at];
+    else
+        for (Py_ssize_t at = 0; at < key.size; at++) last = last << 8 | (uint8_t)key.bytes[at];
     return fold(fold(hash ^ last, index->seeds[1]), index->seeds[0]);
 }
 
@@ -124,7 +125,8 @@ static PyObject *build(Index *index) {
 
 PyObject *kio_index_keys(PyObject *Py_UNUSED(module), PyObject *args) {
     Index index;
-    if (!PyArg_ParseTuple(args, "y*y*KK", &index.strings.blob, &index.strings.ends, index.seeds, index.seeds + 1))
+    if (!PyArg_ParseTuple(args, "y*y*KK", &index.strings.blob, &index.strings.ends, index.seeds,
+                          index.seeds + 1))
         return NULL;
     PyObject *result = build(&index);
     release(&index.strings);

@@ -24,11 +24,6 @@ _ENTRY_BYTES = 64
 _outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
 
 
-def check_text(kind: Kind, text: bool) -> None:
-    if text and not kind.text:
-        raise UsageError(f"{kind.name} has no text form; write it in binary")
-
-
 class Outbox:
     def __init__(self, wspecifier: str, options: Options | None) -> None:
         self.wspecifier = wspecifier
@@ -51,7 +46,6 @@ class Outbox:
 
     def start(self, kind: Kind) -> Kind:
         """Claims the target; this comes before `add`. Returns the table's kind, which the first call sets."""
-        check_text(kind, self._spec.text)
         with self._lock:
             self._check_open()
             self._started(kind)

@@ -53,13 +53,17 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
     if not batch.keys:
         return iter(())
     kind = kind_named(batch.kind)
-    unpacker = _UNPACKERS.get(kind.name, _arrays)
     if sum(map(mul, batch.rows, batch.cols)) <= _BULK_NUMBERS * len(batch):
         try:
-            return iter(_checked(unpacker, batch, kind, cast))
+            return iter(_all(batch, kind, cast))
         except DataError:
             pass  # Going one at a time finds the entry at fault.
-    return _one_at_a_time(unpacker, batch, kind, cast)
+    return _one_at_a_time(batch, kind, cast)
+
+
+def unpack_one(kind: Kind, value: Packed, cast: bool = True) -> Any:
+    encoding, rows, cols, data = value
+    return _all(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
 
 
 def unpack_into(value: Packed, out: NDArray[Any]) -> None:
@@ -82,18 +86,16 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
         out[...] = kernels.arrays([encoding], [rows], [cols], [data], 2)[0].reshape(out.shape)
 
 
-def _checked(unpacker: Unpacker, batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+def _all(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
     if foreign := set(batch.encodings).difference(kind.encodings):
         raise DataError(f"a {kind.name} cannot have encoding {min(foreign)}")
-    return unpacker(batch, kind, cast)
+    return _UNPACKERS.get(kind.name, _arrays)(batch, kind, cast)
 
 
-def _one_at_a_time(unpacker: Unpacker, batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
-    for key, (encoding, rows, cols, data) in zip(batch.keys, batch.values(), strict=True):
+def _one_at_a_time(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+    for key, value in zip(batch.keys, batch.values(), strict=True):
         try:
-            yield _checked(unpacker, Batch(kind.name, [key], [encoding], [rows], [cols], [data]), kind, cast)[
-                0
-            ]
+            yield unpack_one(kind, value, cast)
         except DataError as error:
             raise (located(error, f"key {quoted(key)}") if key else error) from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -12,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kio_client._numbers import floats
-
-Filename = str | os.PathLike[str]
+from kio_client._specifiers import PathLike
 
 _D = TypeVar("_D", bound="_Dense")
 
@@ -40,7 +38,7 @@ class CompressionMethod(IntEnum):
         return f"CompressionMethod.{self.name}"
 
 
-def load_as(kind: str, rxfilename: Filename) -> Any:
+def load_as(kind: str, rxfilename: PathLike) -> Any:
     # Reading builds the values of this module, so it cannot be imported before them.
     from kio_client._reading import load
 
@@ -62,12 +60,12 @@ class _Dense(np.ndarray[Any, np.dtype[Any]]):
         return self.view(np.ndarray)
 
     @classmethod
-    def read(cls: type[_D], rxfilename: Filename) -> _D:
+    def read(cls: type[_D], rxfilename: PathLike) -> _D:
         """The single object at a filename or URL. Raises as `load` does."""
         array: NDArray[Any] = load_as(cls._kind, rxfilename)
         return array.view(cls)
 
-    def write(self, wxfilename: Filename, binary: bool) -> None:
+    def write(self, wxfilename: PathLike, binary: bool) -> None:
         """Stores this as a single object. Raises as `save` does."""
         from kio_client._writer import save
 
@@ -122,7 +120,7 @@ class MatrixShape(NamedTuple):
     num_cols: int = 0
 
     @staticmethod
-    def read(rxfilename: Filename) -> MatrixShape:
+    def read(rxfilename: PathLike) -> MatrixShape:
         """The shape of the single matrix at a filename or URL. Raises as `load` does."""
         shape: MatrixShape = load_as("matrix_shape", rxfilename)
         return shape

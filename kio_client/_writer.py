@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 import weakref
 from types import TracebackType
@@ -12,14 +11,15 @@ from kio_client._inference import kind_of
 from kio_client._keys import checked
 from kio_client._kinds import Kind, kind_named
 from kio_client._options import Options
-from kio_client._outbox import Outbox, check_text
+from kio_client._outbox import Outbox
 from kio_client._packing import Packer, pack, packer
 from kio_client._routing import object_sink
-from kio_client._values import CompressionMethod, Filename
+from kio_client._specifiers import PathLike, as_text
+from kio_client._values import CompressionMethod
 
 
 def create(
-    wspecifier: Filename,
+    wspecifier: PathLike,
     kind: str | None = None,
     *,
     compression: CompressionMethod | None = None,
@@ -33,11 +33,11 @@ def create(
     Raises UsageError for a bad argument, AccessError if the target may not be written, and BusyError if
     another writer holds it.
     """
-    return Writer(Outbox(os.fspath(wspecifier), options), kind_named(kind) if kind else None, compression)
+    return Writer(Outbox(as_text(wspecifier), options), kind_named(kind) if kind else None, compression)
 
 
 def save(
-    path: Filename,
+    path: PathLike,
     value: object,
     kind: str | None = None,
     *,
@@ -50,10 +50,9 @@ def save(
     Raises BadValueError if the value cannot be stored. After any error, an old file is as it was.
     """
     chosen = kind_named(kind) if kind else kind_of(value, compression is not None)
-    check_text(chosen, text)
     batch = Batch(chosen.name)
     batch.append(b"", pack(chosen, value, compression))
-    sink = object_sink(os.fspath(path), chosen.name, text, options)
+    sink = object_sink(as_text(path), chosen.name, text, options)
     try:
         sink.write(batch)
         sink.commit()

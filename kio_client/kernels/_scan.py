@@ -91,13 +91,16 @@ _Found = tuple[Packed, int] | None
 
 _WORD = rb"[!-~\x80-\xfe]+"
 _KEY = re.compile(rb"(%b) " % _WORD)
+_TAG = re.compile(rb"[\x01\x04]")
+_NOT_AUDIO = rb"(?!RIF[FX]|NIST_1A)"  # the header of an audio file can begin like a line of text
 _REALS = {b"F": (Encoding.FLOAT32, 4), b"D": (Encoding.FLOAT64, 8)}
 
 
 def _object(view: memoryview, form: int) -> _Found:
     for pattern, read in _OBJECTS.get(form, ()):
-        if head := pattern.match(view):
-            return read(view, head)
+        if (head := pattern.match(view)) and (found := read(view, head)):
+            # No key begins with a tag, so one that follows shows that the object only begins like this form.
+            return None if _TAG.match(view, found[1]) else found
     return None
 
 
@@ -175,9 +178,9 @@ _OBJECTS: dict[int, list[tuple[re.Pattern[bytes], Callable[[memoryview, re.Match
         (_TAGGED, partial(_scalar, Encoding.FLOAT32)),
         (_binary(rb"\x08(.{8})"), partial(_scalar, Encoding.FLOAT64)),
     ],
-    Form.BOOL: [(_binary(rb"([TF])"), _bool)],
+    Form.BOOL: [(_binary(rb"(?!F[MV] )([TF])"), _bool)],
     Form.INT8_VECTOR: [(_TAGGED, partial(_tagged, 1))],
     Form.BLOB: [(_binary(rb"\x14\x11\x22\x20(.{8})"), _blob)],
-    Form.TOKEN: [(re.compile(rb"(%b) ?\n" % _WORD), _tokens)],
-    Form.TOKEN_VECTOR: [(re.compile(rb"(?:(%b(?: %b)*) ?)?\n" % (_WORD, _WORD)), _tokens)],
+    Form.TOKEN: [(re.compile(_NOT_AUDIO + rb"(%b) ?\n" % _WORD), _tokens)],
+    Form.TOKEN_VECTOR: [(re.compile(_NOT_AUDIO + rb"(?:(%b(?: %b)*) ?)?\n" % (_WORD, _WORD)), _tokens)],
 }

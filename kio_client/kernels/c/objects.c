@@ -12,6 +12,7 @@ static inline bool accept_bytes(Cursor *cursor, const char *bytes, size_t size) 
 }
 
 #define ACCEPT(cursor, literal) accept_bytes(cursor, literal, sizeof(literal) - 1)
+#define PEEK(cursor, literal) ACCEPT((&(Cursor){cursor->at, cursor->end}), literal)
 
 static bool read_word(Cursor *cursor) {
     const uint8_t *start = cursor->at, *at = start;
@@ -87,7 +88,15 @@ static bool read_blob(Cursor *cursor, Object *object) {
     return object->rows >= 0 && read_data(cursor, object, BYTES, object->rows);
 }
 
+/* A false is also how FM and FV begin. */
+static bool read_bool(Cursor *cursor, Object *object) {
+    if (PEEK(cursor, "FM ") || PEEK(cursor, "FV ")) return false;
+    return (PEEK(cursor, "T") || PEEK(cursor, "F")) && read_data(cursor, object, INT8, 1);
+}
+
+/* The header of an audio file can begin like a line of text. */
 static bool read_tokens(Cursor *cursor, Object *object) {
+    if (PEEK(cursor, "RIFF") || PEEK(cursor, "RIFX") || PEEK(cursor, "NIST_1A")) return false;
     *object = (Object){.encoding = BYTES, .cols = 1, .data = cursor->at};
     while (read_word(cursor)) {
         object->rows++;
@@ -97,7 +106,7 @@ static bool read_tokens(Cursor *cursor, Object *object) {
     return ACCEPT(cursor, "\n");
 }
 
-bool read_object(Cursor *cursor, Form form, Object *object) {
+static bool read_form(Cursor *cursor, Form form, Object *object) {
     if (form == FORM_TOKEN) return read_tokens(cursor, object) && object->rows == 1;
     if (form == FORM_TOKEN_VECTOR) return read_tokens(cursor, object);
     if (!ACCEPT(cursor, "\0B")) return false;
@@ -109,9 +118,13 @@ bool read_object(Cursor *cursor, Form form, Object *object) {
     case FORM_INT8_VECTOR: return read_tagged(cursor, object, INT8, 1);
     case FORM_INT32: return ACCEPT(cursor, "\4") && read_data(cursor, object, INT32, 4);
     case FORM_REAL: return read_real(cursor, object);
-    case FORM_BOOL:
-        return read_data(cursor, object, INT8, 1) && (*object->data == 'T' || *object->data == 'F');
+    case FORM_BOOL: return read_bool(cursor, object);
     case FORM_BLOB: return read_blob(cursor, object);
     default: return false;
     }
+}
+
+/* No key begins with a tag, so one that follows shows that the object only begins like this form. */
+bool read_object(Cursor *cursor, Form form, Object *object) {
+    return read_form(cursor, form, object) && !PEEK(cursor, "\1") && !PEEK(cursor, "\4");
 }

@@ -1,1 +1,59 @@
-"""Kaldi tables, local or served, as numpy arrays."""
+"""Kaldi tables, local or served, as numpy arrays. A `kio://` URL works wherever a path does.
+
+    for key, feats in kio.read("scp:kio://data1/data/train/feats.scp"): ...
+
+The names in `__all__` are the public interface, together with the modules `aio`, `transforms` and `adapters`.
+"""
+
+from kio_client import aio, transforms
+from kio_client._errors import (
+    AccessError,
+    BadValueError,
+    BusyError,
+    ChangedError,
+    CommandError,
+    DataError,
+    KioError,
+    LimitError,
+    MissingFileError,
+    MissingKeyError,
+    StorageError,
+    UnavailableError,
+    UsageError,
+)
+from kio_client._options import Options
+from kio_client._reading import Reader, load, read
+from kio_client._table import Table, open
+from kio_client._values import CompressionMethod, WaveData
+from kio_client._version import __version__
+from kio_client._writer import Writer, create, save
+
+__all__ = [
+    "AccessError",
+    "BadValueError",
+    "BusyError",
+    "ChangedError",
+    "CommandError",
+    "CompressionMethod",
+    "DataError",
+    "KioError",
+    "LimitError",
+    "MissingFileError",
+    "MissingKeyError",
+    "Options",
+    "Reader",
+    "StorageError",
+    "Table",
+    "UnavailableError",
+    "UsageError",
+    "WaveData",
+    "Writer",
+    "__version__",
+    "aio",
+    "create",
+    "load",
+    "open",
+    "read",
+    "save",
+    "transforms",
+]

@@ -14,6 +14,9 @@ from kio_client._batch import Batch
 Batches = Generator[Batch, None, None]
 """Closing one ends the work behind it."""
 
+CONTENT = slice(0, 17)
+"""The part of a table's version that is equal wherever the data is."""
+
 
 class TableRef(NamedTuple):
     container: Literal["ark", "scp"]
@@ -71,6 +74,10 @@ class OpenTable(Protocol):
 
     @property
     def version(self) -> bytes: ...
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its files on disk."""
 
     @property
     def retries(self) -> int:

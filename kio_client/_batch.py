@@ -7,7 +7,7 @@ tables.proto gives the bytes of each encoding, and the meaning of rows and cols 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -91,3 +91,9 @@ class Batch:
 
     def values(self) -> Iterator[Packed]:
         return map(Packed, self.encodings, self.rows, self.cols, self.data)
+
+    def mapped(self, change: Callable[[Packed], Packed]) -> Batch:
+        changed = Batch(self.kind, skipped=self.skipped, cursor=self.cursor)
+        for key, value in zip(self.keys, self.values(), strict=True):
+            changed.append(key, change(value))
+        return changed

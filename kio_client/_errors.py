@@ -78,6 +78,11 @@ class UnavailableError(KioError, ConnectionError):
     """No replica answered in time."""
 
 
+def is_skippable(error: KioError) -> bool:
+    """Whether the fault is one entry's, so that a permissive read may go on without it."""
+    return not isinstance(error, UsageError | ChangedError | StorageError | UnavailableError)
+
+
 def located(error: _E, place: str) -> _E:
     """The same error, with the place where it happened in front of its message."""
     return type(error)(f"{place}: {error}")

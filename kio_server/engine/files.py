@@ -12,7 +12,6 @@ import resource
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 
 from kio_client._errors import ChangedError, from_os_error
 
@@ -55,9 +54,11 @@ def _capacity() -> int:
 
 
 class File:
-    """A file as it was at one moment. Once it has changed, `check` raises ChangedError, and `read` may."""
+    """A file as it was at one moment. Once it has changed, `read` and `check` raise ChangedError."""
 
-    def __init__(self, name: str, path: bytes, status: os.stat_result, opener: Callable[[bytes], int]) -> None:
+    def __init__(
+        self, name: str, path: bytes, status: os.stat_result, opener: Callable[[bytes], int]
+    ) -> None:
         self._serial = next(_serials)
         self.name = name
         """As the user or the script wrote it."""
@@ -65,16 +66,19 @@ class File:
         self.size = status.st_size
         self.stamp = stamp_of(status)
         self._opener = opener
+        self._gzipped: bool | None = None
 
     def __del__(self, descriptors: dict[int, Descriptor] = _descriptors) -> None:
         descriptors.pop(self._serial, None)
 
-    @cached_property
+    @property
     def gzipped(self) -> bool:
-        return self.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
+        if self._gzipped is None:
+            self._gzipped = self.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
+        return self._gzipped
 
     def read(self, offset: int, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end of the file. Call `check` before trusting them."""
+        """Fewer than `size` bytes only at the end of the file."""
         size = min(size, self.size - offset)
         if size <= 0:
             return b""
@@ -85,6 +89,7 @@ class File:
             raise from_os_error(error, self.name) from None
         if len(data) < size:
             raise self._changed()
+        self.check()  # after the read, so that a change during it is seen
         return data
 
     def check(self) -> None:

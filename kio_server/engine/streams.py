@@ -50,7 +50,12 @@ class DescriptorStream:
         self._descriptor = None
 
 
-class FileStream:
+def expanded(source: File | Stream, limits: Limits) -> Stream:
+    """The input's bytes in order, expanded if they are gzipped. No key or object starts with gzip's magic."""
+    return _Expanded(_FileStream(source) if isinstance(source, File) else source, limits)
+
+
+class _FileStream:
     def __init__(self, file: File) -> None:
         self.name = file.name
         self._file = file
@@ -58,7 +63,6 @@ class FileStream:
 
     def read(self, size: int) -> bytes:
         data = self._file.read(self._offset, size)
-        self._file.check()
         self._offset += len(data)
         return data
 
@@ -66,9 +70,7 @@ class FileStream:
         """A File holds no descriptor of its own."""
 
 
-class Expanded:
-    """A stream's bytes, expanded if they are gzipped. No key and no object starts with gzip's magic."""
-
+class _Expanded:
     def __init__(self, stream: Stream, limits: Limits) -> None:
         self.name = stream.name
         self._stream = stream

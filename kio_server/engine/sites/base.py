@@ -8,6 +8,7 @@ import posixpath
 import re
 import stat
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from contextlib import suppress
 
 from kio_client._backend import FileInfo
@@ -28,6 +29,11 @@ class Site(ABC):
     served: bool
     identity: bytes = b""
     """Equal for two sites on which Stamps can be compared."""
+
+    @property
+    @abstractmethod
+    def scope(self) -> Hashable:
+        """Equal for two sites of one engine that give the same answers, and so may share what is cached."""
 
     @abstractmethod
     def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:

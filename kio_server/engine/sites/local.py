@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from kio_client._batch import Batch
 from kio_client._errors import UsageError, from_os_error
@@ -29,6 +29,10 @@ class LocalSite(Site):
             self.folder = os.getcwdb()
         except FileNotFoundError:  # absolute paths still work when the working directory is gone
             self.folder = b"."
+
+    @property
+    def scope(self) -> Hashable:
+        return self.folder
 
     def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
         if filename.command:

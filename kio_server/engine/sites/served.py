@@ -8,7 +8,7 @@ import os
 import posixpath
 import socket
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from kio_client._batch import Batch
@@ -54,6 +54,10 @@ class ServedSite(Site):
         self._may_write = True
         self._commands = commands.AllowedCommands(programs, self.limits)
 
+    @property
+    def scope(self) -> Hashable:
+        return self._prefixes
+
     def narrowed(self, prefixes: Iterable[str] | None, may_write: bool) -> ServedSite:
         """The site as a token sees it. Whatever leads outside its prefixes is refused, if it has any."""
         site = copy.copy(self)
@@ -83,7 +87,9 @@ class ServedSite(Site):
         real = self._confined(path, next(self._candidates(path, script)))
         if not is_under(os.path.dirname(real), self._uploads):
             folder = posixpath.dirname(path) or "."
-            raise AccessError(f"{path} is in no writable folder; kio serve --writable {folder} would allow it")
+            raise AccessError(
+                f"{path} is in no writable folder; kio serve --writable {folder} would allow it"
+            )
         return real
 
     def open_folder(self, folder: bytes) -> int:

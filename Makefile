@@ -1,0 +1,53 @@
+# Each target makes the virtual environment that it needs, under .venvs/.
+PYTHON ?= python3
+VENVS ?= .venvs
+SOURCES := pyproject.toml setup.py $(wildcard kio_client/kernels/c/*)
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-heavy lint proto proto-check bench fuzz clean
+
+demo: $(VENVS)/demo/.ready
+	@$(VENVS)/demo/bin/kio demo
+
+test: $(VENVS)/test/.ready
+	$(VENVS)/test/bin/python $(PYTEST) -m "not heavy" $(ARGS)
+
+test-heavy: $(VENVS)/heavy/.ready
+	$(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
+
+lint: $(VENVS)/lint/.ready
+	$(VENVS)/lint/bin/ruff check
+	$(VENVS)/lint/bin/ruff format --check
+	$(VENVS)/lint/bin/mypy
+	$(VENVS)/lint/bin/lint-imports
+
+bench: $(VENVS)/bench/.ready
+	$(VENVS)/bench/bin/python -m benchmarks $(ARGS)
+
+fuzz:
+	fuzz/run $(ARGS)
+
+# Stubs from grpcio-tools 1.62 import under every supported protobuf; newer ones need the newest.
+proto: $(VENVS)/protoc/.ready
+	$(VENVS)/protoc/bin/python -m grpc_tools.protoc -I proto --python_out=$(VENVS)/protoc --pyi_out=$(VENVS)/protoc kio/v1/tables.proto
+	cp $(VENVS)/protoc/kio/v1/tables_pb2.py* $(or $(STUBS),kio_client/wire)
+
+proto-check: $(VENVS)/protoc/.ready
+	mkdir -p $(VENVS)/protoc/stubs
+	$(MAKE) proto STUBS=$(VENVS)/protoc/stubs
+	for stub in tables_pb2.py tables_pb2.pyi; do diff -u kio_client/wire/$$stub $(VENVS)/protoc/stubs/$$stub || exit 1; done
+
+clean:
+	rm -rf $(VENVS) build dist *.egg-info kio_client/kernels/*.so
+
+$(VENVS)/demo/.ready: PACKAGES = -e .
+$(VENVS)/test/.ready: PACKAGES = -e '.[test]' $(PINS)
+$(VENVS)/heavy/.ready: PACKAGES = -e '.[test]' -r tests/requirements-heavy.txt
+$(VENVS)/lint/.ready: PACKAGES = -e '.[lint,plot]'
+$(VENVS)/bench/.ready: PACKAGES = -e '.[bench]'
+$(VENVS)/protoc/.ready: PACKAGES = grpcio-tools==1.62.3 'setuptools<81'
+
+$(VENVS)/%/.ready: $(SOURCES)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
+	touch $@

@@ -1,0 +1,221 @@
+"""The client for asyncio: the same calls, awaited.
+
+    async for key, feats in kio.aio.read(rspecifier): ...
+    async with kio.aio.open(rspecifier) as table:          # or: table = await kio.aio.open(rspecifier)
+        feats = await table["utt1"]
+
+Each call runs the blocking client in a thread, so the two cannot differ, and the event loop never waits.
+Cancelling a task ends the call behind it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from kio_client import _reading, _table, _threads, _writer
+from kio_client._backend import Batches, Detail
+from kio_client._errors import KioError, UsageError
+from kio_client._options import Options
+from kio_client._reading import Entry
+from kio_client._routing import Specifiers, read_batches
+from kio_client._specifiers import PathLike
+from kio_client._values import CompressionMethod
+
+__all__ = ["Reader", "Table", "Writer", "create", "load", "open", "read", "save"]
+
+_Handle = TypeVar("_Handle", "Table", "Writer")
+
+
+def read(rspecifier: Specifiers, kind: str | None = None, *, options: Options | None = None) -> Reader:
+    """As `kio.read`, for `async for`."""
+    return Reader(read_batches(rspecifier, kind or "", options), cast=bool(kind))
+
+
+def open(
+    rspecifier: Specifiers, kind: str | None = None, *, options: Options | None = None
+) -> _Opening[Table]:
+    """As `kio.open`. Await it, or use it in `async with`."""
+    return _Opening(lambda: Table(_table.open(rspecifier, kind, options=options)))
+
+
+def create(
+    wspecifier: PathLike,
+    kind: str | None = None,
+    *,
+    compression: CompressionMethod | None = None,
+    options: Options | None = None,
+) -> _Opening[Writer]:
+    """As `kio.create`. Await it, or use it in `async with`."""
+    return _Opening(
+        lambda: Writer(_writer.create(wspecifier, kind, compression=compression, options=options))
+    )
+
+
+async def load(path: PathLike, kind: str | None = None, *, options: Options | None = None) -> Any:
+    """As `kio.load`."""
+    return await _threads.run(lambda: _reading.load(path, kind, options=options))
+
+
+async def save(
+    path: PathLike,
+    value: object,
+    kind: str | None = None,
+    *,
+    text: bool = False,
+    compression: CompressionMethod | None = None,
+    options: Options | None = None,
+) -> None:
+    """As `kio.save`."""
+    await _threads.run(
+        lambda: _writer.save(path, value, kind, text=text, compression=compression, options=options)
+    )
+
+
+class Reader:
+    """An async iterator over (key, value), with the promises of `kio.Reader`. It reads one batch ahead.
+
+    A wait for an entry that is cancelled, as by a time-out, loses nothing: the next one gets that entry.
+    """
+
+    def __init__(self, batches: Batches, cast: bool) -> None:
+        self.skipped = 0
+        """How many entries the `p` option has left out so far."""
+        self._ahead: _threads.Ahead[tuple[list[Entry], int]] | None = _threads.Ahead(_unpacked(batches, cast))
+        self._entries: Iterator[Entry] = iter(())
+
+    def __aiter__(self) -> Reader:
+        return self
+
+    async def __anext__(self) -> Entry:
+        while (entry := next(self._entries, None)) is None:
+            if (ahead := self._ahead) is None:
+                raise UsageError("the reader is closed")
+            coming = ahead.coming()
+            await asyncio.wait([coming])
+            if self._ahead is not None and coming is ahead.coming():  # or another task has taken it
+                if (unpacked := coming.result()) is None:
+                    raise StopAsyncIteration
+                self._entries = iter(unpacked[0])
+                self.skipped += unpacked[1]
+                ahead.advance()
+        return entry
+
+    async def close(self) -> None:
+        if self._ahead is not None:
+            self._ahead.close()
+        self._ahead, self._entries = None, iter(())
+
+    aclose = close
+
+    async def __aenter__(self) -> Reader:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _unpacked(batches: Batches, cast: bool) -> Generator[tuple[list[Entry], int], None, None]:
+    """Each batch's entries, and how many it skipped."""
+    try:
+        for batch in batches:
+            entries: list[Entry] = []
+            try:
+                entries += _reading.entries_of(batch, cast)
+            except KioError:
+                yield entries, len(batch.skipped)
+                raise
+            yield entries, len(batch.skipped)
+    finally:
+        batches.close()
+
+
+class Table:
+    """As `kio.Table`, with whatever may wait awaited. `async for` gives the keys."""
+
+    def __init__(self, table: _table.Table) -> None:
+        self._table = table
+
+    async def __getitem__(self, key: str | bytes) -> Any:
+        return await _threads.run(lambda: self._table[key])
+
+    async def get(self, key: str, default: object = None) -> Any:
+        return await _threads.run(lambda: self._table.get(key, default))
+
+    async def get_many(self, keys: Iterable[str | bytes]) -> list[Any]:
+        return await _threads.run(lambda: self._table.get_many(keys))
+
+    async def contains(self, key: str | bytes) -> bool:
+        return await _threads.run(lambda: key in self._table)
+
+    async def keys(self) -> list[str]:
+        return await _threads.run(lambda: list(iter(self._table)))
+
+    async def shapes(self) -> dict[str, tuple[int, ...]]:
+        return await _threads.run(self._table.shapes)
+
+    def items(self) -> Reader:
+        return Reader(self._table._scan(Detail.VALUES), cast=bool(self._table._kind))
+
+    def __len__(self) -> int:
+        """Known since the table was opened. With the `p` option it blocks; use `len(await table.keys())`."""
+        return len(self._table)
+
+    def __contains__(self, key: object) -> bool:
+        raise TypeError("`in` cannot be awaited; use `await table.contains(key)`")
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        for key in await self.keys():
+            yield key
+
+    async def close(self) -> None:
+        self._table.close()
+
+    async def __aenter__(self) -> Table:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Writer:
+    """As `kio.Writer`, awaited. A call that is cancelled may still take effect, or may end the writer."""
+
+    def __init__(self, writer: _writer.Writer) -> None:
+        self._writer = writer
+
+    async def write(self, key: str | bytes, value: object) -> None:
+        await _threads.run(lambda: self._writer.write(key, value))
+
+    async def flush(self) -> None:
+        await _threads.run(self._writer.flush)
+
+    async def close(self) -> None:
+        await _threads.run(self._writer.close)
+
+    async def abort(self) -> None:
+        await _threads.run(self._writer.abort)
+
+    async def __aenter__(self) -> Writer:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await (self.close() if error_type is None else self.abort())
+
+
+class _Opening(Generic[_Handle]):
+    """What `open` and `create` return: it can be awaited, or entered."""
+
+    def __init__(self, make: Callable[[], _Handle]) -> None:
+        self._make: Callable[[], _Handle] = make
+
+    def __await__(self) -> Generator[Any, None, _Handle]:
+        return _threads.run(self._make).__await__()
+
+    async def __aenter__(self) -> _Handle:
+        self._handle: _Handle = await self
+        return self._handle
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *rest: object) -> None:
+        await self._handle.__aexit__(error_type, *rest)

@@ -1,0 +1,129 @@
+"""Batches as the bytes of Batch messages.
+
+A protobuf `bytes` field is copied on the way in and again at every access. So the payload goes around protobuf:
+it is joined on behind the other fields, and sliced off again. Any protobuf library reads the result.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from kio_client import kernels
+from kio_client._batch import BATCH_BYTES, Batch, Buffer, Skipped
+from kio_client._errors import DataError
+from kio_client.wire import messages
+from kio_client.wire import tables_pb2 as pb
+
+_MESSAGE_PAYLOAD = 2 * BATCH_BYTES
+"""With its keys, a message stays under the 4 MiB that gRPC clients take by default."""
+_PAYLOAD_SIZE = struct.Struct("<BI")
+_PAYLOAD_SIZE_TAG = pb.Batch.PAYLOAD_SIZE_FIELD_NUMBER << 3 | 5
+_LAST_FIELD_TAG = pb.Batch.PAYLOAD_FIELD_NUMBER << 3 | 2
+
+
+def last_field_header(size: int) -> bytes:
+    """What precedes `size` bytes of field 15: `Batch.payload`, and also `WriteRequest.batch`."""
+    header = bytearray([_LAST_FIELD_TAG])
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
+
+
+def serialize(batch: Batch) -> Iterator[bytes]:
+    """One message, or several if the entries are large."""
+    sizes = list(map(len, batch.data))
+    fields = pb.Batch(
+        kind=messages.kind_to_wire(batch.kind),
+        keys=batch.keys,
+        encodings=batch.encodings,  # type: ignore[arg-type]
+        rows=batch.rows,
+        cols=batch.cols,
+        sizes=sizes,
+        skipped=[pb.Skipped(key=key, error=messages.error_to_wire(error)) for key, error in batch.skipped],
+        cursor=batch.cursor,
+    ).SerializeToString()
+    total = sum(sizes)
+    for pieces, size in _portions(batch.data) if total > _MESSAGE_PAYLOAD else [(batch.data, total)]:
+        yield b"".join(
+            [_PAYLOAD_SIZE.pack(_PAYLOAD_SIZE_TAG, size), fields, last_field_header(size), *pieces]
+        )
+        fields = b""
+
+
+def _portions(data: list[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
+    pieces: list[Buffer] = []
+    room = _MESSAGE_PAYLOAD
+    for rest in map(memoryview, data):
+        while len(rest) > room:
+            yield [*pieces, rest[:room]], _MESSAGE_PAYLOAD
+            pieces, rest, room = [], rest[room:], _MESSAGE_PAYLOAD
+        pieces.append(rest)
+        room -= len(rest)
+    yield pieces, _MESSAGE_PAYLOAD - room
+
+
+def parse(raw: bytes) -> tuple[pb.Batch, Buffer]:
+    """A message's other fields, and its payload."""
+    try:
+        if len(raw) > _PAYLOAD_SIZE.size and raw[0] == _PAYLOAD_SIZE_TAG:
+            size = _PAYLOAD_SIZE.unpack_from(raw)[1]
+            header = last_field_header(size)
+            end = len(raw) - size - len(header)
+            if end > 0 and raw.startswith(header, end):
+                return pb.Batch.FromString(raw[:end]), memoryview(raw)[end + len(header) :]
+        fields = pb.Batch.FromString(raw)
+    except DecodeError:
+        raise DataError("a message is no kio.v1.Batch") from None
+    return fields, fields.payload
+
+
+class Assembler:
+    """Makes batches of the messages of one call."""
+
+    def __init__(self) -> None:
+        self._fields: pb.Batch | None = None
+        self._payload = memoryview(b"")
+        self._filled = 0
+
+    @property
+    def between_batches(self) -> bool:
+        return self._fields is None
+
+    def add(self, fields: pb.Batch, payload: Buffer) -> Batch | None:
+        """The batch, once it is whole. Raises DataError if the messages do not fit together."""
+        if self._fields is None:
+            sizes = fields.sizes[:]
+            if (total := sum(sizes)) <= len(payload):
+                return _batch(fields, kernels.split(payload, sizes))
+            # Unlike a bytearray, this takes no memory until it is filled.
+            self._fields, self._payload, self._filled = fields, np.empty(total, np.uint8).data, 0
+        elif fields.keys or self._filled + len(payload) > len(self._payload):
+            raise DataError("the messages of a batch do not add up to its sizes")
+        self._payload[self._filled : self._filled + len(payload)] = payload
+        self._filled += len(payload)
+        if self._filled < len(self._payload):
+            return None
+        fields, whole = self._fields, self._payload
+        self._fields, self._payload = None, memoryview(b"")
+        return _batch(fields, kernels.split(whole, fields.sizes[:]))
+
+
+def _batch(fields: pb.Batch, data: list[Buffer]) -> Batch:
+    batch = Batch(
+        messages.kind_from_wire(fields.kind),
+        fields.keys[:],
+        fields.encodings[:],  # type: ignore[arg-type]
+        fields.rows[:],
+        fields.cols[:],
+        data,
+        [Skipped(each.key, messages.error_from_wire(each.error)) for each in fields.skipped],
+        fields.cursor,
+    )
+    if not len(batch.keys) == len(batch.encodings) == len(batch.rows) == len(batch.cols) == len(data):
+        raise DataError("the columns of a batch differ in length")
+    return batch

@@ -1,0 +1,145 @@
+"""One channel to one address, and the calls on it. Channels are made lazily, and belong to one process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+
+from kio_client import _cancellation
+from kio_client._errors import AccessError, KioError, LimitError, UsageError, from_os_error
+from kio_client._options import Options
+from kio_client._specifiers import Host
+from kio_client.wire import messages
+from kio_client.wire import tables_pb2 as pb
+from kio_client.wire.waiting import Wait
+
+_CHANNEL_OPTIONS = [
+    ("grpc.use_local_subchannel_pool", 1),  # or a forked child would share its parent's connections
+    ("grpc.enable_http_proxy", 0),  # `http_proxy` would divert even 127.0.0.1
+    ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
+    ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
+    ("SingleThreadedUnaryStream", 1),  # read in the caller's thread, with no hand-over from one of grpc's
+]
+_REFUSALS: dict[grpc.StatusCode, type[KioError]] = {
+    grpc.StatusCode.UNAUTHENTICATED: AccessError,
+    grpc.StatusCode.PERMISSION_DENIED: AccessError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: LimitError,
+    grpc.StatusCode.UNIMPLEMENTED: UsageError,
+}
+
+
+class Address(NamedTuple):
+    """One replica: a host as the URL names it, and one of the IP addresses that it has."""
+
+    host: Host
+    ip: str
+    tls: bool
+
+    def __str__(self) -> str:
+        return str(self.host) if self.ip == self.host.name else f"{self.host} ({self.ip})"
+
+
+class Lost(Exception):
+    """The call ended with no answer from kio: the server is down, silent or cut off."""
+
+
+class Channel:
+    def __init__(self, address: Address, options: Options) -> None:
+        self.address = address
+        self._options = options
+        self._pid = os.getpid()
+        if options.token and not (options.token.isascii() and options.token.isprintable()):
+            raise UsageError("the token has characters other than printable ASCII, such as a line end")
+        self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else ()
+        target = str(Host(address.ip, address.host.port))
+        target = f"ipv6:{target}" if ":" in address.ip else f"ipv4:{target}"
+        with Wait():
+            if address.tls:
+                name = [("grpc.ssl_target_name_override", address.host.name)]
+                self._channel = grpc.secure_channel(target, _credentials(options), [*_CHANNEL_OPTIONS, *name])
+            else:
+                self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        self._methods: dict[str, Any] = {}
+
+    def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
+        """The answers, less the empty ones. Raises Lost, or the server's own error."""
+        with Wait():
+            if method not in self._methods:
+                shape = (
+                    self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
+                )
+                self._methods[method] = shape(method if "/" in method else f"/{messages.SERVICE}/{method}")
+            call = self._methods[method](request, metadata=self._metadata)
+        wait = Wait(self._options.silence_timeout, call.cancel)
+        try:
+            while True:
+                if os.getpid() != self._pid:
+                    raise Lost("the call was made before a fork")
+                with wait:
+                    answer = next(call, None)
+                if answer is None:
+                    return
+                if answer:
+                    yield answer
+        except grpc.RpcError as error:
+            _cancellation.check()
+            raise self._translated(error, wait.timed_out) from None
+        finally:
+            if os.getpid() == self._pid:
+                call.cancel()
+            else:
+                _inherited.append(call)
+
+    def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
+        if timed_out:
+            return Lost(f"silent for {self._options.silence_timeout:g} s")
+        for name, value in error.trailing_metadata() or ():  # type: ignore[attr-defined, misc]
+            if name == messages.ERROR_METADATA:
+                return messages.error_from_wire(pb.Error.FromString(value))
+        # grpc nests its causes, and the innermost says the most.
+        details = (error.details() or error.code().name).rpartition("last error: ")[2]
+        if refusal := _REFUSALS.get(error.code()):
+            return refusal(f"{self.address}: {details}")
+        return Lost(details.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: "))
+
+
+_channels: dict[tuple[Address, Options], Channel] = {}
+_inherited: list[object] = []
+"""A parent's channels and calls. A child keeps them for ever, since freeing them would end the parent's."""
+
+
+def channel_to(address: Address, options: Options) -> Channel:
+    key = (address, options)
+    return _channels.get(key) or _channels.setdefault(key, Channel(address, options))
+
+
+def discard(channel: Channel) -> None:
+    """The next call connects afresh, rather than wait out grpc's back-off or a dead link's TCP time-out."""
+    key = (channel.address, channel._options)
+    if _channels.get(key) is channel:
+        _channels.pop(key, None)
+
+
+def _credentials(options: Options) -> grpc.ChannelCredentials:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        raise UsageError("mutual TLS needs both a certificate and its key: KIO_TLS_CERT and KIO_TLS_KEY")
+    return grpc.ssl_channel_credentials(*map(_pem, (options.tls_ca, options.tls_key, options.tls_cert)))
+
+
+def _pem(path: str | os.PathLike[str] | None) -> bytes | None:
+    try:
+        return Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise from_os_error(error, str(path)) from None
+
+
+def _leave_to_parent() -> None:
+    _inherited.extend(_channels.values())
+    _channels.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

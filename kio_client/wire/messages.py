@@ -1,0 +1,109 @@
+"""The small types of `_backend`, to protobuf and back. Both ends use this, so they cannot disagree."""
+
+from __future__ import annotations
+
+from kio_client import _errors
+from kio_client._backend import Part, Rows, Segment, TableRef, Target
+from kio_client._errors import KioError, UsageError
+from kio_client._keys import to_bytes, to_text
+from kio_client._kinds import KINDS, kind_named
+from kio_client.wire import tables_pb2 as pb
+
+SERVICE = "kio.v1.Tables"
+ERROR_METADATA = "kio-error-bin"
+MOST_MESSAGE_BYTES = 64 << 20
+
+_KIND_NUMBERS = {name: getattr(pb, f"KIND_{name.upper()}") for name in KINDS}
+_KIND_NAMES = {pb.KIND_UNSPECIFIED: ""} | {number: name for name, number in _KIND_NUMBERS.items()}
+_MOST_ERROR_BYTES = 2048
+"""gRPC refuses metadata past 8 kB, and the status text counts too."""
+
+
+def kind_to_wire(name: str) -> pb.Kind:
+    return _KIND_NUMBERS[kind_named(name).name] if name else pb.KIND_UNSPECIFIED
+
+
+def kind_from_wire(number: pb.Kind) -> str:
+    if number not in _KIND_NAMES:
+        raise UsageError(f"kind number {number} is unknown to this version of kio")
+    return _KIND_NAMES[number]
+
+
+def table_to_wire(ref: TableRef, version: bytes = b"") -> pb.Table:
+    return pb.Table(
+        container=pb.CONTAINER_ARK if ref.container == "ark" else pb.CONTAINER_SCP,
+        path=to_bytes(ref.path),
+        kind=kind_to_wire(ref.kind),
+        permissive=ref.permissive,
+        version=version,
+    )
+
+
+def table_from_wire(table: pb.Table) -> TableRef:
+    if table.container not in (pb.CONTAINER_ARK, pb.CONTAINER_SCP):
+        raise UsageError(f"container number {table.container} is unknown to this version of kio")
+    return TableRef(
+        "ark" if table.container == pb.CONTAINER_ARK else "scp",
+        to_text(table.path),
+        kind_from_wire(table.kind),
+        table.permissive,
+    )
+
+
+def part_to_wire(part: Part) -> pb.Part:
+    try:
+        if isinstance(part, Rows):
+            return pb.Part(rows=pb.Rows(start=part.start, stop=part.stop))
+        if isinstance(part, Segment):
+            return pb.Part(segment=pb.Segment(start=part.start, end=part.end, channel=part.channel))
+    except ValueError:
+        raise UsageError(f"{part} has a negative number") from None
+    return pb.Part()
+
+
+def part_from_wire(part: pb.Part) -> Part:
+    if part.HasField("rows"):
+        return Rows(part.rows.start, part.rows.stop)
+    if part.HasField("segment"):
+        segment = part.segment
+        return Segment(
+            segment.start,
+            segment.end if segment.HasField("end") else None,
+            segment.channel if segment.HasField("channel") else None,
+        )
+    return None
+
+
+def target_to_wire(target: Target) -> pb.Target:
+    ark, scp, single = (
+        None if name is None else to_bytes(name) for name in (target.ark, target.scp, target.object)
+    )
+    kind = kind_to_wire(target.kind)
+    return pb.Target(
+        ark=ark, scp=scp, object=single, kind=kind, text=target.text, permissive=target.permissive
+    )
+
+
+def target_from_wire(target: pb.Target) -> Target:
+    ark = to_text(target.ark) if target.HasField("ark") else None
+    scp = to_text(target.scp) if target.HasField("scp") else None
+    single = to_text(target.object) if target.HasField("object") else None
+    if (single is None) == (ark is None and scp is None):
+        raise UsageError("a target has `ark`, `scp` or both, or else `object`")
+    return Target(
+        kind_named(kind_from_wire(target.kind)).name, ark, scp, single, target.text, target.permissive
+    )
+
+
+def error_to_wire(error: KioError) -> pb.Error:
+    message = to_bytes(str(error))
+    if len(message) > _MOST_ERROR_BYTES:  # the place is at the start and the cause at the end
+        message = message[: _MOST_ERROR_BYTES // 2] + b"..." + message[-_MOST_ERROR_BYTES // 2 :]
+    return pb.Error(type=type(error).__name__, message=message)
+
+
+def error_from_wire(error: pb.Error) -> KioError:
+    cls = getattr(_errors, error.type, None)
+    known = isinstance(cls, type) and issubclass(cls, KioError)
+    found: KioError = (cls if known else KioError)(to_text(error.message))  # type: ignore[misc]
+    return found

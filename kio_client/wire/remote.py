@@ -1,0 +1,149 @@
+"""The backend for URLs."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+from kio_client._backend import Batches, Detail, FileInfo, Part, Sink, TableRef, Target
+from kio_client._batch import Batch
+from kio_client._errors import DataError, UsageError
+from kio_client._keys import to_bytes, to_text
+from kio_client._options import Options
+from kio_client._specifiers import Url
+from kio_client.wire import batches, messages
+from kio_client.wire import tables_pb2 as pb
+from kio_client.wire.channels import Channel
+from kio_client.wire.replicas import Replicas
+from kio_client.wire.uploads import Upload
+
+_KEYS_IN_A_REQUEST = 100_000
+
+
+class RemoteBackend:
+    def __init__(self, url: Url, options: Options) -> None:
+        self._hosts = url.hosts
+        self._replicas = Replicas(url.hosts, url.tls, options)
+
+    def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
+        # With several replicas, the first one listed says which data is meant.
+        version = self._describe(table, b"", index=False).version if self._replicas.several else b""
+        yield from _scan(self._replicas, messages.table_to_wire(table, version), detail, indexed=False)
+
+    def open(self, table: TableRef, version: bytes = b"") -> RemoteTable:
+        description = self._describe(table, version, index=True)
+        return RemoteTable(self._replicas, table, version or description.version, description)
+
+    def load(self, path: str, kind: str) -> Batch:
+        request = pb.LoadRequest(path=to_bytes(path), kind=messages.kind_to_wire(kind)).SerializeToString()
+
+        def attempt(channel: Channel) -> Generator[list[Batch], None, None]:
+            yield list(_receive(channel, "Load", request))
+
+        ((batch,),) = self._replicas.run(attempt, pinned=False, in_order=True)
+        return batch
+
+    def browse(self, path: str) -> list[FileInfo]:
+        answers = self._ask("Browse", pb.BrowseRequest(path=to_bytes(path)).SerializeToString(), pinned=False)
+        files = (file for answer in answers for file in pb.Listing.FromString(answer).files)
+        return [FileInfo(to_text(file.name), file.folder, file.size) for file in files]
+
+    def create(self, target: Target) -> Sink:
+        if len(self._hosts) > 1:
+            raise UsageError(
+                "a table is written to one server; name one host, and copy the files to its replicas"
+            )
+
+        def attempt(channel: Channel) -> Generator[Upload, None, None]:
+            yield Upload(channel, target)
+
+        (upload,) = self._replicas.run(attempt, pinned=False, in_order=True)
+        return upload
+
+    def _describe(self, table: TableRef, version: bytes, index: bool) -> pb.Description:
+        request = pb.DescribeRequest(table=messages.table_to_wire(table, version), index=index)
+        return pb.Description.FromString(
+            self._ask("Describe", request.SerializeToString(), bool(version))[-1]
+        )
+
+    def _ask(self, method: str, request: bytes, pinned: bool) -> list[bytes]:
+        """All of a short answer, from one replica."""
+
+        def attempt(channel: Channel) -> Generator[list[bytes], None, None]:
+            yield list(channel.call(method, request))
+
+        (answers,) = self._replicas.run(attempt, pinned, in_order=not pinned)
+        return answers
+
+
+class RemoteTable:
+    """Holds no connection and nothing on the server: each call names the table and its version."""
+
+    def __init__(
+        self, replicas: Replicas, ref: TableRef, version: bytes, description: pb.Description
+    ) -> None:
+        self.version = version
+        self.stored_bytes = description.stored_bytes
+        self._replicas = replicas
+        self._table = messages.table_to_wire(ref, version)
+        self._entries = description.entries
+
+    @property
+    def retries(self) -> int:
+        return self._replicas.retries
+
+    def __len__(self) -> int:
+        return self._entries
+
+    def fetch(
+        self,
+        keys: Sequence[bytes],
+        parts: Sequence[Part] = (),
+        detail: Detail = Detail.VALUES,
+        skip_missing: bool = False,
+    ) -> Batches:
+        for start in range(0, len(keys), _KEYS_IN_A_REQUEST):
+            some = slice(start, start + _KEYS_IN_A_REQUEST)
+            request = pb.FetchRequest(
+                table=self._table,
+                keys=keys[some],
+                parts=map(messages.part_to_wire, parts[some]),
+                skip_missing=skip_missing,
+                detail=detail,  # type: ignore[arg-type]
+            )
+            yield from _resumed(self._replicas, "Fetch", request)
+
+    def scan(self, detail: Detail) -> Batches:
+        return _scan(self._replicas, self._table, detail, indexed=True)
+
+
+def _scan(replicas: Replicas, table: pb.Table, detail: Detail, indexed: bool) -> Batches:
+    if detail is Detail.VALUES:
+        return _resumed(replicas, "Read", pb.ReadRequest(table=table, indexed=indexed))
+    return _resumed(
+        replicas, "List", pb.ListRequest(table=table, shapes=detail is Detail.SHAPES, indexed=indexed)
+    )
+
+
+def _resumed(
+    replicas: Replicas, method: str, request: pb.ReadRequest | pb.FetchRequest | pb.ListRequest
+) -> Batches:
+    """The batches of a call, each exactly once, however often its stream breaks."""
+
+    def attempt(channel: Channel) -> Batches:
+        with closing(_receive(channel, method, request.SerializeToString())) as received:
+            for batch in received:
+                request.cursor = batch.cursor
+                yield batch
+
+    return replicas.run(attempt, pinned=bool(request.table.version))
+
+
+def _receive(channel: Channel, method: str, request: bytes) -> Batches:
+    assembler = batches.Assembler()
+    with closing(channel.call(method, request)) as answers:
+        for answer in answers:
+            if (batch := assembler.add(*batches.parse(answer))) is not None:
+                yield batch
+    if not assembler.between_batches:
+        raise DataError(f"{channel.address} ended its answer in the middle of an entry")

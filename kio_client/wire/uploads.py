@@ -1,0 +1,73 @@
+"""Writing through a server. A write is never retried: the server drops it when the call breaks."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from queue import SimpleQueue
+
+from kio_client._backend import Target
+from kio_client._batch import Batch
+from kio_client._errors import KioError, UnavailableError
+from kio_client.wire import batches, messages
+from kio_client.wire import tables_pb2 as pb
+from kio_client.wire.channels import Channel, Lost, discard
+
+_UNANSWERED = 8
+"""How many messages may be on their way. This bounds the queue, and finds a silent server."""
+
+
+class Upload:
+    def __init__(self, channel: Channel, target: Target) -> None:
+        """Returns once the server has claimed the target."""
+        self._channel = channel
+        self._name = target.ark or target.scp or target.object
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._answers = channel.call("Write", iter(self._requests.get, None))
+        self._sent = self._done = 0
+        self._send(pb.WriteRequest(target=messages.target_to_wire(target)).SerializeToString(), 0)
+
+    def write(self, batch: Batch) -> None:
+        for message in batches.serialize(batch):
+            self._step(batches.last_field_header(len(message)) + message, _UNANSWERED, "was not published")
+
+    def flush(self) -> None:
+        self._step(pb.WriteRequest(flush=True).SerializeToString(), 0, "may lack its latest entries")
+
+    def commit(self) -> None:
+        self._step(pb.WriteRequest(commit=True).SerializeToString(), 0, "may or may not have been published")
+        self.abort()  # nothing is left to drop; this lets the call end well
+
+    def abort(self) -> None:
+        """Waits for the server to let go of the target, so that it can be written again at once."""
+        self._requests.put(None)
+        with suppress(Lost, KioError):
+            for _ in self._answers:
+                pass
+
+    def __del__(self) -> None:
+        self._hang_up()
+
+    def _step(self, request: bytes, unanswered: int, outcome: str) -> None:
+        try:
+            self._send(request, unanswered)
+        except Lost as cause:
+            discard(self._channel)
+            raise UnavailableError(
+                f"{self._channel.address} was lost ({cause}), and {self._name} {outcome}"
+            ) from None
+
+    def _send(self, request: bytes, unanswered: int) -> None:
+        self._requests.put(request)
+        self._sent += 1
+        try:
+            while self._sent - self._done > unanswered:
+                if (answer := next(self._answers, None)) is None:
+                    raise Lost("the call has ended")
+                self._done = pb.WriteResponse.FromString(answer).done
+        except BaseException:
+            self._hang_up()
+            raise
+
+    def _hang_up(self) -> None:
+        self._requests.put(None)
+        self._answers.close()

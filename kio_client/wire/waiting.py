@@ -1,0 +1,98 @@
+"""The one way to be inside grpc: a wait that a fork lets finish, and that silence cuts short.
+
+A fork in the middle of a read leaves grpc's locks held in the child, so a fork waits for the reads under way.
+That is brief, since a server speaks four times a second. A deadline would cover a whole stream and so punish a
+slow consumer; the watchdog counts only the time spent waiting for one message.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from kio_client import _cancellation
+
+_TICK = 0.1
+
+
+class Wait:
+    """`with Wait(...)` around each call into grpc that may block. It can be entered again and again."""
+
+    def __init__(self, seconds: float = 0.0, cancel: Callable[[], object] | None = None) -> None:
+        self.timed_out = False
+        self._seconds = seconds
+        self._cancel = cancel
+        self._ticks = 0
+
+    def __enter__(self) -> None:
+        self._ticks = 0
+        self._abandoned = _cancellation.abandoned.get()
+        _room.enter(self)
+
+    def __exit__(self, *_: object) -> None:
+        _room.leave(self)
+
+    def tick(self) -> None:
+        """Ticks are counted rather than time, so that a client that was suspended does not blame its server."""
+        self._ticks += 1
+        if self._cancel and (self._ticks * _TICK > self._seconds or self._abandoned.is_set()):
+            self.timed_out = True
+            self._cancel()
+
+
+class _Room:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._inside: set[Wait] = set()
+        self._forks = 0
+        self._watched = False
+
+    def enter(self, wait: Wait) -> None:
+        with self._changed:
+            while self._forks:
+                self._changed.wait()
+            self._inside.add(wait)
+            if not self._watched:
+                self._watched = True
+                threading.Thread(target=self._watch, name="kio-watchdog", daemon=True).start()
+
+    def leave(self, wait: Wait) -> None:
+        with self._changed:
+            self._inside.discard(wait)
+            if self._forks:
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._forks += 1
+            while self._inside:
+                self._changed.wait()
+
+    def reopen(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def _watch(self) -> None:
+        """Ends when it finds nobody waiting, so that an idle client has no thread that wakes."""
+        while True:
+            time.sleep(_TICK)
+            with self._changed:
+                if not self._inside:
+                    self._watched = False
+                    return
+                for wait in list(self._inside):
+                    wait.tick()
+
+
+def _renew() -> None:
+    global _room
+    _room = _Room()
+
+
+_room = _Room()
+os.register_at_fork(
+    before=lambda: _room.close(), after_in_parent=lambda: _room.reopen(), after_in_child=_renew
+)

@@ -1,0 +1,35 @@
+"""The `kio` command. Exit status: 0 success, 1 failure, 2 wrong usage. A user's mistake gets no traceback."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+
+import click
+
+from kio_client import KioError, UsageError, __version__, kernels
+from kio_server.cli import terminal
+from kio_server.cli.copy import copy
+from kio_server.cli.demo import demo
+from kio_server.cli.info import info
+from kio_server.cli.ls import ls
+from kio_server.cli.serve import serve
+
+
+@click.group(commands=[serve, ls, info, copy, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.ENGINE})")
+def kio() -> None:
+    """Serve, inspect and copy Kaldi tables. A kio:// URL works wherever a path does."""
+
+
+def main() -> None:
+    logging.getLogger("kio").addHandler(terminal.Warnings())
+    try:
+        kio()
+    except KioError as error:
+        terminal.complain(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        sys.exit(1)

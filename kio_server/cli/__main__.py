@@ -1,0 +1,3 @@
+from kio_server.cli import main
+
+main()

@@ -1,0 +1,70 @@
+"""`kio copy`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+
+import click
+
+from kio_client._backend import Sink
+from kio_client._batch import Batch, Encoding
+from kio_client._kinds import kind_named
+from kio_client._packing import converted
+from kio_client._reading import log_skipped
+from kio_client._routing import read_batches, table_sink
+from kio_client._specifiers import parse_write
+from kio_client._values import CompressionMethod
+from kio_server.cli import terminal
+from kio_server.engine import codecs
+
+_METHODS = {
+    "auto": CompressionMethod.kAutomaticMethod,
+    "speech-feature": CompressionMethod.kSpeechFeature,
+    "two-byte": CompressionMethod.kTwoByteAuto,
+    "int16": CompressionMethod.kTwoByteSignedInteger,
+    "one-byte": CompressionMethod.kOneByteAuto,
+    "uint8": CompressionMethod.kOneByteUnsignedInteger,
+    "zero-one": CompressionMethod.kOneByteZeroOne,
+}
+_SPELLINGS = _METHODS | {str(each.value): each for each in CompressionMethod} | CompressionMethod.__members__
+
+
+@click.command()
+@click.argument("rspecifier", metavar="RSPEC")
+@click.argument("wspecifier", metavar="WSPEC")
+@terminal.kind_option
+@click.option(
+    "--compress",
+    type=click.Choice([*_SPELLINGS, "none"]),
+    metavar="METHOD",
+    help=f"Compress matrices: Kaldi's method 1 to 7, or {', '.join(_METHODS)}. `none` expands compressed ones.",
+)
+def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | None) -> None:
+    """Copy a table, between paths, URLs, pipes and the standard streams.
+
+    Entries that need no conversion are copied as stored. If the copy fails, an old target stays as it was.
+    """
+    spec = parse_write(wspecifier)
+    sink: Sink | None = None
+    with ExitStack() as stack:
+        bar = stack.enter_context(terminal.progress("copying"))
+        for batch in stack.enter_context(closing(read_batches(rspecifier, kind or "", None))):
+            log_skipped(batch)
+            if not batch.keys:
+                continue
+            if sink is None:  # only now is the kind known
+                sink = table_sink(spec, batch.kind, None)
+                stack.callback(sink.abort)
+            sink.write(_prepared(batch, bool(kind), compress))
+            if spec.flush:
+                sink.flush()
+            bar.update(len(batch))
+        (sink or table_sink(spec, kind or "float_matrix", None)).commit()
+
+
+def _prepared(batch: Batch, cast: bool, compress: str | None) -> Batch:
+    kind = kind_named(batch.kind)
+    if compress and compress != "none":
+        return converted(batch, kind, _SPELLINGS[compress])
+    batch = converted(batch, kind) if cast else batch
+    return batch.mapped(codecs.plain) if compress and Encoding.CM in kind.encodings else batch

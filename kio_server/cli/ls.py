@@ -1,0 +1,33 @@
+"""`kio ls`."""
+
+from __future__ import annotations
+
+import click
+
+from kio_client._backend import Detail
+from kio_client._keys import to_texts
+from kio_client._reading import log_skipped
+from kio_client._routing import browse, read_batches
+from kio_client._specifiers import is_specifier
+from kio_client._table import shapes_of
+from kio_server.cli import terminal
+
+
+@click.command()
+@click.argument("url")
+@click.option("--shapes", is_flag=True, help="With an rspecifier: give each value's shape too.")
+@terminal.kind_option
+def ls(url: str, shapes: bool, kind: str | None) -> None:
+    """List a folder or a glob, or the keys of a table if URL is an rspecifier."""
+    if not is_specifier(url):
+        for name, folder, size in browse(url, None):
+            terminal.show(f"{'':>9}  {name}/" if folder else f"{terminal.size(size):>9}  {name}")
+        return
+    for batch in read_batches(url, kind or "", None, Detail.SHAPES if shapes else Detail.KEYS):
+        log_skipped(batch)
+        if shapes:
+            for key, shape in shapes_of(batch):
+                terminal.show(" ".join([key, *map(str, shape)]))
+        else:
+            for key in to_texts(batch.keys):
+                terminal.show(key)

@@ -1,0 +1,56 @@
+"""Output. Keys and paths reach a pipe byte for byte; on a terminal their control characters are escaped."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import NoReturn, TextIO
+
+import click
+from tqdm import tqdm
+
+from kio_client._keys import to_bytes
+from kio_client._kinds import KINDS
+
+kind_option = click.option(
+    "--kind",
+    type=click.Choice(list(KINDS)),
+    metavar="KIND",
+    help="The type of the values, such as int32_vector. Left out, it is detected where the bytes say it.",
+)
+
+
+def escaped(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def show(line: str = "", stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    stream.buffer.write(to_bytes(escaped(line) if stream.isatty() else line) + b"\n")
+    if stream.isatty() or stream is sys.stderr:
+        stream.flush()
+
+
+def complain(message: str) -> None:
+    for line in f"kio: {message}".split("\n"):
+        show(line, sys.stderr)
+
+
+class Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(self.format(record))
+
+
+def progress(what: str, total: int | None = None) -> tqdm[NoReturn]:
+    """A bar on stderr, if that is a terminal."""
+    return tqdm(desc=what, total=total, unit=" entries", leave=False, disable=None)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.{unit != 'B':d}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"

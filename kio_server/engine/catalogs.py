@@ -1,0 +1,164 @@
+"""Where each entry lies. A script says so itself; an archive is walked once to find out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from array import array
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._batch import Skipped
+from kio_client._errors import KioError, MissingFileError, located
+from kio_client._keys import quoted, to_text
+from kio_client.kernels import ScriptColumns, Strings
+from kio_server.engine.archives import Archive
+from kio_server.engine.files import File
+from kio_server.engine.limits import Limits
+from kio_server.engine.objects import Decoder
+from kio_server.engine.scripts import key_only
+from kio_server.engine.snapshots import Snapshot
+from kio_server.engine.spools import Spool, Tee
+from kio_server.engine.streams import Stream, expanded
+from kio_server.engine.windows import Seekable, StreamWindows, Windows
+
+
+class Shapes(NamedTuple):
+    """The shapes of a catalog's entries, as far as they were read. -1 rows: not yet."""
+
+    kind: str
+    rows: NDArray[np.int64]
+    cols: NDArray[np.int32]
+
+
+class Catalog(ABC):
+    """The entries of one file, in columns."""
+
+    def __init__(self, origin: File | Stream, columns: ScriptColumns) -> None:
+        self.origin = origin
+        self.columns = columns
+        self.shapes: Shapes | None = None
+        self.skipped: list[Skipped] = []
+        """Damage that hides the rest of the file from a permissive read."""
+
+    def __len__(self) -> int:
+        return len(self.columns.keys)
+
+    @property
+    def nbytes(self) -> int:
+        """Counts the shapes from the start, so that it stays what it is."""
+        columns = self.columns
+        return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + 32 * len(self)
+
+    def check(self) -> None:
+        if isinstance(self.origin, File):
+            self.origin.check()
+
+    def check_sources(self, rows: NDArray[np.int64]) -> None:
+        """Raises ChangedError if reading these entries would."""
+        self.check()
+
+    @abstractmethod
+    def source(self, row: int, reused: bool) -> Seekable | str:
+        """The input that holds an entry, or its URL. `reused`: other entries are likely to be cut from it."""
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where the entry is listed."""
+
+    def located(self, error: KioError, row: int) -> KioError:
+        return located(error, f"{self.place(row)}, key {quoted(self.columns.keys[row])}")
+
+
+class ScriptCatalog(Catalog):
+    def __init__(self, snapshot: Snapshot, script: File | Stream, columns: ScriptColumns) -> None:
+        super().__init__(script, columns)
+        self._snapshot = snapshot
+
+    def source(self, row: int, reused: bool) -> Seekable | str:
+        name = self._name(row)
+        if not name:
+            raise key_only(self.place(row))
+        return self._snapshot.source(self.origin, name, self.columns.offsets.item(row) >= 0, reused)
+
+    def check_sources(self, rows: NDArray[np.int64]) -> None:
+        self.check()
+        for name in self.columns.sources.take(np.unique(self.columns.source_ids[rows])):
+            if file := self._snapshot.sources.get((self.origin, to_text(name))):
+                file.check()
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.name}, line {self.columns.lines.item(row)}"
+
+    def located(self, error: KioError, row: int) -> KioError:
+        if not self._name(row):
+            return error
+        if "scp" in self.origin.name or self.columns.offsets.item(row) >= 0 or not self._snapshot.site.served:
+            return super().located(error, row)
+        # This may be no script at all, and then its words are nobody's business.
+        cause = "no such file" if isinstance(error, MissingFileError) else "nothing that can be read"
+        return type(error)(f"{self.place(row)} names {cause}. Is this a script?")
+
+    def first_key_only(self) -> tuple[int, KioError] | None:
+        """The row of the first line that has a key and nothing else, and the error to raise for it."""
+        empty = np.flatnonzero(np.diff(self.columns.sources.ends, prepend=0) == 0)
+        if not len(empty):
+            return None
+        row = int((self.columns.source_ids == empty[0]).argmax())
+        return row, key_only(self.place(row))
+
+    def _name(self, row: int) -> str:
+        return to_text(self.columns.sources[self.columns.source_ids.item(row)])
+
+
+class ArchiveCatalog(Catalog):
+    def __init__(
+        self,
+        archive: File | Stream,
+        start: int,
+        decoder: Decoder,
+        permissive: bool,
+        spool: Spool,
+        limits: Limits,
+    ) -> None:
+        self._source: Seekable
+        if isinstance(archive, File) and not archive.gzipped:
+            self._source = archive
+            columns, shapes, skipped = _walk(Windows(archive, limits), decoder, start, permissive)
+        else:
+            with closing(Tee(expanded(archive, limits), spool)) as tee:
+                columns, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)
+            self._source = tee.copy()
+        super().__init__(archive, columns)
+        self.shapes, self.skipped = shapes, skipped
+
+    def source(self, row: int, reused: bool) -> Seekable:
+        return self._source
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.name}, byte {self.columns.offsets.item(row)}"
+
+
+def _walk(
+    windows: Windows, decoder: Decoder, start: int, permissive: bool
+) -> tuple[ScriptColumns, Shapes, list[Skipped]]:
+    keys, offsets, rows, cols, skipped = [], array("q"), array("q"), array("i"), []
+    for batch, starts, _ in Archive(windows, decoder, start).runs(permissive):
+        keys.append(Strings.of(batch.keys))
+        offsets.extend(starts)
+        rows.extend(batch.rows)
+        cols.extend(batch.cols)
+        skipped += batch.skipped
+        windows.limits.enforce("max_index_bytes", 32 * len(offsets), "the index")
+
+    def every(value: int) -> NDArray[np.int32]:
+        return np.broadcast_to(np.int32(value), len(offsets))
+
+    none = Strings.of([])
+    columns = ScriptColumns(
+        Strings.join(keys), none, every(0), np.frombuffer(offsets, np.int64), none, every(-1), every(0), 0
+    )
+    kind = decoder.kind if decoder.settled else ""
+    return columns, Shapes(kind, np.frombuffer(rows, np.int64), np.frombuffer(cols, np.int32)), skipped

@@ -1,0 +1,135 @@
+"""A table made ready for lookups: its catalogs, and a hash index over their keys."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, groupby
+
+import numpy as np
+
+from kio_client._backend import Detail, Part
+from kio_client._batch import Batch, Encoding
+from kio_client._errors import DataError, KioError, MissingKeyError
+from kio_client._keys import quoted
+from kio_client.kernels import KeyIndex, Strings
+from kio_server.engine.catalogs import Catalog, Shapes
+from kio_server.engine.entries import BLOCK_ROWS, EntryReader, Rows, Stretch
+from kio_server.engine.objects import Decoder
+from kio_server.engine.sites.base import Site
+
+Counted = Iterator[tuple[Batch, int]]
+"""Batches, each with how many of the call's entries are dealt with once it is delivered."""
+
+_PROBED_ROWS = 256
+
+
+class Index:
+    """Rows number the entries of all catalogs in order."""
+
+    def __init__(self, site: Site, name: str, catalogs: list[Catalog], kind: str, permissive: bool) -> None:
+        self._site = site
+        self._name = name
+        self._catalogs = catalogs
+        self._kind = kind
+        self._permissive = permissive
+        self._starts = list(accumulate(map(len, catalogs), initial=0))
+        keys = [catalog.columns.keys for catalog in catalogs]
+        joined = keys[0] if len(keys) == 1 else Strings.join(keys)
+        self._keys = KeyIndex(joined)
+        self.nbytes = self._keys.nbytes + sum(catalog.nbytes for catalog in catalogs)
+        self.nbytes += joined.nbytes if len(keys) > 1 else 0
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def fetch(
+        self, keys: Sequence[bytes], parts: Sequence[Part], detail: Detail, skip_missing: bool, done: int = 0
+    ) -> Counted:
+        rows = self._find(keys, skip_missing)
+        if skip_missing:
+            parts = [part for part, row in zip(parts, rows, strict=False) if row >= 0]
+            rows = [row for row in rows if row >= 0]
+        rows, parts = rows[done:], parts[done:]
+        if len(self._catalogs) == 1:
+            return self._read([(self._catalogs[0], np.array(rows, np.int64), parts)], detail, done)
+        stretches: list[Stretch] = []
+        start = 0
+        for number, group in groupby(rows, self._catalog_number):
+            within = np.array(list(group), np.int64) - self._starts[number]
+            stretches.append((self._catalogs[number], within, parts[start : start + len(within)]))
+            start += len(within)
+        return self._read(stretches, detail, done)
+
+    def scan(self, detail: Detail, done: int = 0) -> Counted:
+        for catalog, first in zip(self._catalogs, self._starts, strict=False):
+            for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
+                rows = np.arange(start, min(start + BLOCK_ROWS, len(catalog)))
+                if detail is Detail.SHAPES:
+                    yield from self._shapes(catalog, rows, first + start)
+                else:
+                    yield from self._read([(catalog, rows, ())], detail, first + start)
+        if done <= len(self) and (
+            skipped := [each for catalog in self._catalogs for each in catalog.skipped]
+        ):
+            yield Batch(self._kind, skipped=skipped), len(self) + 1
+
+    def _find(self, keys: Sequence[bytes], skip_missing: bool) -> list[int]:
+        rows = self._keys.find(keys)
+        if -1 in rows:
+            for catalog in self._catalogs:  # "no such key" is an answer too, and must be of this version
+                catalog.check()
+            if not skip_missing:
+                raise MissingKeyError(f"{self._name} has no key {quoted(keys[rows.index(-1)])}")
+        if duplicates := self._keys.duplicates:
+            for key, row in zip(keys, rows, strict=True):
+                if row in duplicates:
+                    places = f"{self._place(row)} and at {self._place(duplicates[row])}"
+                    raise DataError(f"the key {quoted(key)} is there twice, at {places}. Remove one of them")
+        return rows
+
+    def _read(self, stretches: list[Stretch], detail: Detail, done: int) -> Counted:
+        decoder = Decoder(self._kind, detail)
+        reader = EntryReader(self._site, decoder, self._permissive)
+        for batch in reader.batches(stretches):
+            if batch.keys and not decoder.settled and detail is not Detail.KEYS:
+                batch.kind = self._probed_kind()
+            yield batch, done + reader.done
+
+    def _shapes(self, catalog: Catalog, rows: Rows, done: int) -> Counted:
+        """A seek for each entry the first time, and from memory after that."""
+        shapes = catalog.shapes
+        if shapes and shapes.rows[rows].min() >= 0:
+            catalog.check_sources(rows)
+            count, keys = len(rows), catalog.columns.keys.take(rows)
+            heights, widths = shapes.rows[rows].tolist(), shapes.cols[rows].tolist()
+            kind = self._kind or shapes.kind or "float_matrix"
+            yield Batch(kind, keys, [Encoding.NONE] * count, heights, widths, [b""] * count), done + count
+            return
+        for batch, count in self._read([(catalog, rows, ())], Detail.SHAPES, 0):
+            if not batch.skipped:
+                if catalog.shapes is None:
+                    unknown = np.full(len(catalog), -1)
+                    catalog.shapes = Shapes(batch.kind, unknown, np.zeros(len(catalog), np.int32))
+                read = rows[count - len(batch) : count]
+                catalog.shapes.cols[read] = batch.cols
+                catalog.shapes.rows[read] = batch.rows  # last, since it tells other threads that both are set
+            yield batch, done + count
+
+    def _probed_kind(self) -> str:
+        """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
+        decoder = Decoder("", Detail.SHAPES)
+        reader = EntryReader(self._site, decoder, permissive=True)
+        with suppress(KioError):
+            for row in range(min(len(self._catalogs[0]), _PROBED_ROWS)):
+                if not decoder.settled:
+                    list(reader.batches([(self._catalogs[0], np.array([row]), ())]))
+        return decoder.kind
+
+    def _catalog_number(self, row: int) -> int:
+        return bisect_right(self._starts, row) - 1
+
+    def _place(self, row: int) -> str:
+        number = self._catalog_number(row)
+        return self._catalogs[number].place(row - self._starts[number])

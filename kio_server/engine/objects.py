@@ -1,0 +1,151 @@
+"""Reading one object, or a part of it, when its place is known."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kio_client._backend import Detail, Part, Rows, Segment
+from kio_client._batch import Batch, Encoding, Packed
+from kio_client._errors import DataError, UsageError
+from kio_server.engine import codecs
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
+from kio_server.engine.windows import HEADER_BYTES, Windows
+
+BOM = b"\xef\xbb\xbf"
+
+_UNDECIDED = "float_matrix"
+_DATALESS = (Encoding.NONE, Encoding.AUDIO_INFO)
+_ITEM_BYTES: dict[int, int] = {Encoding.FLOAT32: 4, Encoding.FLOAT64: 8, Encoding.BYTES: 1}
+"""The encodings whose rows can be read on their own."""
+
+
+def text_start(first_bytes: bytes) -> int:
+    """Where a file's content starts: after its byte-order mark, if it has one."""
+    head = first_bytes[:8]
+    unmarked = len(head) == 8 and any(head[i::2] == bytes(4) and 0 not in head[1 - i :: 2] for i in (0, 1))
+    if head[:2] in (b"\xff\xfe", b"\xfe\xff") or unmarked:
+        raise DataError("the file is UTF-16 text. Save it as UTF-8, or convert it: iconv -f UTF-16 -t UTF-8")
+    return len(BOM) if head.startswith(BOM) else 0
+
+
+class Cut(NamedTuple):
+    """What to keep of an object: a script line's range, and then a request's part of that."""
+
+    range: codecs.Range | None = None
+    part: Part = None
+
+    def bounds(self, kind: str, rows: int, cols: int) -> codecs.Bounds:
+        bounds = self.range.bounds(kind, rows, cols) if self.range else codecs.Bounds.whole(rows, cols)
+        return bounds.narrowed(self.part) if isinstance(self.part, Rows) else bounds
+
+    def apply(self, kind: str, value: Packed) -> Packed:
+        bounds = self.bounds(kind, value.rows, value.cols)
+        if isinstance(self.part, Segment):
+            if kind not in ("wave", "wave_info"):
+                raise UsageError(f"a segment can be cut from a wave, but this is a {kind}")
+            bounds = codecs.segment_bounds(self.part, codecs.sample_rate(value), value.rows, value.cols)
+        if value.encoding in _DATALESS:
+            return value._replace(rows=bounds.rows, cols=bounds.cols)
+        return codecs.crop(value, bounds)
+
+
+WHOLE = Cut()
+
+
+class Decoder:
+    """Reads the objects of one call. With no kind given, the first object that shows its kind settles it."""
+
+    def __init__(self, kind: str, detail: Detail) -> None:
+        self.detail = detail
+        self.form = 0
+        self._kind = ""
+        self._codec: Codec | None = None
+        self.settle(kind)
+
+    @property
+    def kind(self) -> str:
+        return self._kind or _UNDECIDED
+
+    @property
+    def settled(self) -> bool:
+        return self._codec is not None
+
+    def settle(self, kind: str) -> None:
+        if kind and not self.settled:
+            self._codec = codecs.codec_for(kind)
+            self._kind, self.form = kind, self._codec.form
+
+    def finish(self, batch: Batch) -> Batch:
+        """Names the batch's kind, and takes off what was not asked for."""
+        batch.kind = self.kind
+        if self.detail is not Detail.VALUES:
+            batch.encodings, batch.data = [Encoding.NONE] * len(batch), [b""] * len(batch)
+        if self.detail is Detail.KEYS:
+            batch.rows, batch.cols = [0] * len(batch), [0] * len(batch)
+        return batch
+
+    def whole(self, window: Window) -> tuple[Packed, int]:
+        """The value, or only its shape if no more is asked for, and the object's length."""
+        if self.detail is not Detail.VALUES:
+            head = self._measure(window)
+            return Packed(Encoding.NONE, head.rows, head.cols), head.length
+        return _decode(self._codec_of(window), window)
+
+    def read(self, windows: Windows, offset: int | None, cut: Cut, wanted: int) -> tuple[Packed, int]:
+        """As `whole`, for the object at `offset`, or for the only one of the input."""
+        alone = offset is None
+        if offset is None:
+            windows.load(0, len(BOM), wanted)
+            offset = len(BOM) if windows.held(0).view[: len(BOM)] == BOM else 0
+        if windows.size is not None and offset >= windows.size:
+            size = f"{windows.size:,} bytes"
+            raise DataError("it is empty" if alone else f"the offset is past the end of the file's {size}")
+        if cut == WHOLE:
+            return windows.parse(offset, self.whole, wanted, alone)
+
+        head = windows.parse(offset, self._measure, HEADER_BYTES, alone)
+        if self.detail is not Detail.VALUES:
+            value = Packed(Encoding.NONE, head.rows, head.cols)
+            if isinstance(cut.part, Segment) and self.kind in ("wave", "wave_info"):
+                value, _ = Decoder("wave_info", Detail.VALUES).read(
+                    windows, None if alone else offset, WHOLE, 0
+                )
+        elif head.start is not None and head.encoding in _ITEM_BYTES and not isinstance(cut.part, Segment):
+            return self._read_rows(windows, offset + head.start, head, cut), head.length
+        else:
+            value, _ = windows.parse(offset, self.whole, head.length, alone)
+        return cut.apply(self.kind, value), head.length
+
+    def _read_rows(self, windows: Windows, start: int, head: Head, cut: Cut) -> Packed:
+        bounds = cut.bounds(self.kind, head.rows, head.cols)
+        row_bytes = head.cols * _ITEM_BYTES[head.encoding]
+        start, size = start + bounds.row_start * row_bytes, bounds.rows * row_bytes
+        windows.limits.enforce("max_entry_bytes", size, f"a range of {size:,} bytes")
+        windows.load(start, size, size)
+        band = Packed(head.encoding, bounds.rows, head.cols, windows.held(start).view[:size])
+        return codecs.crop(band, codecs.Bounds(0, bounds.rows, bounds.col_start, bounds.col_stop))
+
+    def _measure(self, window: Window) -> Head:
+        head = self._codec_of(window).measure(window)
+        _require(window, head.length)
+        return head
+
+    def _codec_of(self, window: Window) -> Codec:
+        # A transcript's last line may be a bare key. For any other kind, nothing after a key is a cut file.
+        if not window.view and self._kind != "token_vector":
+            raise Incomplete(1)
+        if self._codec is None:
+            self.settle(codecs.detect(window))
+        return self._codec or codecs.codec_for(_UNDECIDED)
+
+
+def _decode(codec: Codec, window: Window) -> tuple[Packed, int]:
+    value, length = codec.decode(window)
+    _require(window, length)
+    return value, length
+
+
+def _require(window: Window, length: int) -> None:
+    """An object counts only if all of it is there, also when only its header is read."""
+    if length > (len(window.view) if window.left is None else window.left):
+        raise Incomplete(length)

@@ -1,0 +1,64 @@
+"""The whole output of a pipe, or the whole of a gzipped file, held in memory where it can be sought."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import closing, suppress
+
+from kio_client._batch import BATCH_BYTES, Buffer
+from kio_client._errors import KioError
+from kio_server.engine.cache import Cache
+from kio_server.engine.filenames import Filename
+from kio_server.engine.files import File, stamp_of
+from kio_server.engine.limits import Limits
+from kio_server.engine.sites.base import Site
+from kio_server.engine.streams import Stream, expanded
+from kio_server.engine.windows import Seekable
+
+
+class Recording:
+    def __init__(self, source: File | Stream, limits: Limits) -> None:
+        """Reads all of `source`, so that a command's exit status is known before its output is trusted."""
+        self.name = source.name
+        data = bytearray()
+        with closing(expanded(source, limits)) as stream:
+            while piece := stream.read(BATCH_BYTES):
+                limits.enforce("max_entry_bytes", len(data) + len(piece), f"the content of {self.name}")
+                data += piece
+        self._data = memoryview(data).toreadonly()
+        self.size = self.nbytes = len(data)
+
+    def read(self, offset: int, size: int) -> Buffer:
+        return self._data[offset : offset + size]
+
+    def check(self) -> None:
+        """What is in memory cannot change."""
+
+
+def seekable(source: File | Stream, limits: Limits) -> Seekable:
+    return source if isinstance(source, File) and not source.gzipped else Recording(source, limits)
+
+
+class Recordings:
+    """Runs a command once for all the segments of its output, as long as the files that it names stay."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._cache = Cache[Recording]("recordings", limits.max_recording_bytes)
+
+    def of_file(self, file: File, limits: Limits) -> Recording:
+        file.check()
+        return self._cache.get((file.path, file.stamp), lambda: Recording(file, limits))
+
+    def of_command(self, site: Site, command: str, script: File | Stream) -> Recording:
+        key = (site.scope, getattr(script, "path", None), command, *_stamps(site, command, script))
+        return self._cache.get(
+            key, lambda: Recording(site.open(Filename(command=command), script), site.limits)
+        )
+
+
+def _stamps(site: Site, command: str, script: File | Stream) -> list[Hashable]:
+    stamps: list[Hashable] = []
+    for word in command.split():
+        with suppress(KioError):
+            stamps.append(stamp_of(site.status(word.strip("'\""), script)))
+    return stamps

@@ -1,0 +1,92 @@
+"""Reading a script in pieces, so that a long one costs no more memory than a short one."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from kio_client import kernels
+from kio_client._batch import BATCH_BYTES
+from kio_client._errors import DataError, KioError, LimitError, located
+from kio_client._keys import to_text
+from kio_server.engine.filenames import parse_input
+from kio_server.engine.files import File
+from kio_server.engine.limits import Limits
+from kio_server.engine.objects import text_start
+from kio_server.engine.sites.base import Site
+from kio_server.engine.streams import Stream, expanded
+
+
+def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
+    """The script's columns, piece by piece. Each piece counts its lines from 1."""
+    lines_before = 0
+    try:
+        for text in _whole_lines(script, limits):
+            columns = kernels.scan_script(text)
+            if len(columns.keys):
+                _enforce_lengths(text, columns, limits)
+            yield columns
+            lines_before += columns.line_count
+    except (DataError, LimitError) as error:
+        place = f"{script.name}, after line {lines_before}" if lines_before else script.name
+        raise (error if script.name in str(error) else located(error, place)) from None
+
+
+def numbered(pieces: Iterator[kernels.ScriptColumns]) -> Iterator[kernels.ScriptColumns]:
+    """The pieces with their lines counted from the script's start."""
+    lines_before = 0
+    for piece in pieces:
+        yield replace(piece, lines=piece.lines + np.int32(lines_before))
+        lines_before += piece.line_count
+
+
+def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, str]]]:
+    """A script, and its lines as (key, the rest). Raises DataError for a line that has only a key."""
+    script = site.open(parse_input(name))
+    try:
+        lines = b"".join(_whole_lines(script, site.limits)).splitlines()
+    except DataError as error:
+        raise located(error, name) from None
+    pairs = []
+    for number, line in enumerate(lines, 1):
+        match line.strip().split(None, 1):
+            case [key, rest]:
+                pairs.append((key, to_text(rest)))
+            case [_]:
+                raise key_only(f"{name}, line {number}")
+    return script, pairs
+
+
+def key_only(place: str) -> KioError:
+    return DataError(f"{place}: the line has a key but no filename. Is this a script, and is it whole?")
+
+
+def _whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+    """The text, cut at line ends. A last line without one counts only if the input ends well."""
+    with closing(expanded(script, limits)) as stream:
+        rest, first = b"", True
+        while True:
+            more = stream.read(BATCH_BYTES)
+            text = rest + more
+            # A final \r waits, since its \n may follow.
+            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
+            if end:
+                start = text_start(text) if first else 0
+                if b"\0" in text:
+                    raise DataError("a script is text, but this holds binary data. Is it an archive (ark:)?")
+                yield text[start:end]
+                first = False
+            if not more:
+                return
+            rest = text[end:]
+            limits.enforce("max_line_bytes", len(rest), "a line")
+
+
+def _enforce_lengths(text: bytes, columns: kernels.ScriptColumns, limits: Limits) -> None:
+    keys, sources = (int(np.diff(each.ends, prepend=0).max()) for each in (columns.keys, columns.sources))
+    limits.enforce("max_key_bytes", keys, "a key")
+    if len(text) > limits.max_line_bytes:
+        limits.enforce("max_line_bytes", sources, "a line")

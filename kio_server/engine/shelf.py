@@ -1,0 +1,33 @@
+"""A server's tables, shared among its clients so that each is indexed once."""
+
+from __future__ import annotations
+
+from kio_client._backend import TableRef
+from kio_client._errors import ChangedError, MissingFileError
+from kio_server.engine.cache import Cache
+from kio_server.engine.limits import Limits
+from kio_server.engine.recordings import Recordings
+from kio_server.engine.sites.base import Site
+from kio_server.engine.tables import Table
+
+
+class Shelf:
+    def __init__(self, limits: Limits) -> None:
+        self._tables = Cache[Table]("tables", limits.max_index_bytes)
+        self._recordings = Recordings(limits)
+
+    def table(self, site: Site, ref: TableRef, version: bytes = b"") -> Table:
+        """The table as it is now, or at `version`. Raises ChangedError if the files are another version."""
+
+        def usable(table: Table) -> bool:
+            # A pinned call needs no look at every file: each read checks the file that it touches.
+            return (bool(version) and not table.stale and table.has_version(version)) or table.is_current()
+
+        try:
+            table = self._tables.get(
+                (site.scope, ref), lambda: Table(site, ref, self._recordings, self._tables.trim), usable
+            )
+        except MissingFileError as error:
+            raise (ChangedError(f"{error}, but the table was opened with it") if version else error) from None
+        table.require(version)
+        return table

@@ -1,0 +1,247 @@
+"""One version of one table: streamed from its files, or looked up through its index."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import numpy as np
+
+from kio_client._backend import Batches, Detail, Part, TableRef
+from kio_client._batch import Batch
+from kio_client._errors import ChangedError, DataError, LimitError, UsageError
+from kio_client._kinds import kind_named
+from kio_client._locks import ForkSafeLock
+from kio_client.kernels import ScriptColumns
+from kio_server.engine import versions
+from kio_server.engine.archives import Archive
+from kio_server.engine.catalogs import ArchiveCatalog, Catalog, ScriptCatalog
+from kio_server.engine.entries import EntryReader, Stretch
+from kio_server.engine.files import File
+from kio_server.engine.index import Counted, Index
+from kio_server.engine.objects import Decoder
+from kio_server.engine.recordings import Recordings
+from kio_server.engine.scripts import numbered, read_script
+from kio_server.engine.sites.base import Site
+from kio_server.engine.snapshots import Member, Snapshot
+from kio_server.engine.spools import Spool
+from kio_server.engine.streams import Stream, expanded
+from kio_server.engine.windows import StreamWindows, Windows
+
+_POSITION = struct.Struct("<IQ")
+"""A cursor is a version and then this: a member of the glob, and a byte of an archive or a count of entries."""
+_BYTES_PER_FILE = 700
+
+
+def version_in(cursor: bytes) -> bytes:
+    if cursor and len(cursor) != versions.VERSION_BYTES + _POSITION.size:
+        raise UsageError("the cursor is not one that a server gave out")
+    return cursor[: versions.VERSION_BYTES]
+
+
+class Table:
+    """Threads may share it. Its version and its index are each worked out once, on first use."""
+
+    retries = 0
+
+    def __init__(
+        self, site: Site, ref: TableRef, recordings: Recordings, on_growth: Callable[[], None] = lambda: None
+    ) -> None:
+        if ref.kind:
+            kind_named(ref.kind)
+        self.stale = False
+        """A read has found that the files changed."""
+        self._site = site
+        self._ref = ref
+        self._snapshot = Snapshot(site, ref.path, recordings)
+        self._on_growth = on_growth
+        self._version = b""
+        self._pinned = ref.container == "ark"
+        self._index: Index | None = None
+        self._version_lock, self._index_lock = ForkSafeLock(), ForkSafeLock()
+
+    def __len__(self) -> int:
+        return len(self.index())
+
+    @property
+    def nbytes(self) -> int:
+        files = len(self._snapshot.members) + len(self._snapshot.sources)
+        return _BYTES_PER_FILE * (files + 100) + (self._index.nbytes if self._index is not None else 0)
+
+    @property
+    def stored_bytes(self) -> int:
+        files = [*(member.file for member in self._snapshot.members), *self._snapshot.sources.values()]
+        return sum({file.stamp: file.size for file in files if file}.values())
+
+    @property
+    def version(self) -> bytes:
+        if not self._version:
+            with self._version_lock, self._watched():
+                self._version = self._version or self._make_version()
+        return self._version
+
+    def is_current(self) -> bool:
+        return not self.stale and self._snapshot.is_current()
+
+    def has_version(self, version: bytes) -> bool:
+        try:
+            return versions.agree(version, self.version)
+        except ChangedError:
+            return False
+
+    def require(self, version: bytes) -> None:
+        """Raises ChangedError unless the files are this version, if one is given."""
+        if version and not self.has_version(version):
+            raise ChangedError(
+                f"{self._ref.path} is not the data that the table was opened on: its files have changed, "
+                "or this replica's differ. Open the table again"
+            )
+
+    def index(self) -> Index:
+        if self._index is None:
+            if self._site.served:  # so that no two threads pin the files at once
+                _ = self.version
+            with self._index_lock, self._watched():
+                if self._index is None:
+                    self._index = self._make_index()
+                    self._on_growth()
+        return self._index
+
+    def fetch(
+        self,
+        keys: Sequence[bytes],
+        parts: Sequence[Part] = (),
+        detail: Detail = Detail.VALUES,
+        skip_missing: bool = False,
+        cursor: bytes = b"",
+    ) -> Batches:
+        if parts and len(parts) != len(keys):
+            raise UsageError(f"{len(keys)} keys came with {len(parts)} parts; give none, or one for each")
+        with self._watched():
+            yield from self._marked(
+                self.index().fetch(keys, parts, detail, skip_missing, _position(cursor)[1])
+            )
+
+    def scan(self, detail: Detail, cursor: bytes = b"") -> Batches:
+        """Every entry, by way of the index."""
+        with self._watched():
+            yield from self._marked(self.index().scan(detail, _position(cursor)[1]))
+
+    def stream(self, detail: Detail, cursor: bytes = b"") -> Batches:
+        """Every entry, with no index."""
+        first, position = _position(cursor)
+        decoder = Decoder(self._ref.kind, detail)
+        read = self._stream_archive if self._ref.container == "ark" else self._stream_script
+        with self._watched():
+            for number, member in enumerate(self._snapshot.members[first:], first):
+                with closing(read(member, decoder, position if number == first else 0)) as batches:
+                    for batch, end in batches:
+                        # Past damage that a permissive read skips, the next thing to read is the next file.
+                        yield self._with_cursor(batch, *((number + 1, 0) if end is None else (number, end)))
+
+    def _stream_archive(
+        self, member: Member, decoder: Decoder, offset: int
+    ) -> Generator[tuple[Batch, int | None], None, None]:
+        source, limits = self._snapshot.open(member), self._site.limits
+        with ExitStack() as stack:
+            if isinstance(source, File) and not source.gzipped:
+                windows = Windows(source, limits)
+            else:
+                windows = StreamWindows(stack.enter_context(closing(expanded(source, limits))), limits)
+            archive = Archive(windows, decoder, offset or member.filename.offset or 0)
+            for batch, _, end in archive.runs(self._ref.permissive):
+                yield decoder.finish(batch), end
+
+    def _stream_script(
+        self, member: Member, decoder: Decoder, done: int
+    ) -> Generator[tuple[Batch, int | None], None, None]:
+        script = self._open_script(member)
+
+        def stretches(pieces: Iterator[ScriptColumns]) -> Iterator[Stretch]:
+            behind = done
+            for columns in numbered(pieces):
+                catalog = ScriptCatalog(self._snapshot, script, columns)
+                malformed = None if self._ref.permissive else catalog.first_key_only()
+                yield catalog, np.arange(behind, malformed[0] if malformed else len(catalog)), ()
+                if malformed:
+                    raise malformed[1]
+                behind = max(behind - len(catalog), 0)
+
+        reader = EntryReader(self._site, decoder, self._ref.permissive)
+        with closing(read_script(script, self._site.limits)) as pieces:
+            for batch in reader.batches(stretches(pieces)):
+                yield batch, done + reader.done
+
+    def _open_script(self, member: Member) -> File | Stream:
+        if member.filename.offset is not None:
+            raise UsageError(f"{self._ref.path}: a script cannot have an offset")
+        return self._snapshot.open(member)
+
+    def _make_index(self) -> Index:
+        ref, snapshot, limits = self._ref, self._snapshot, self._site.limits
+        decoder, spool = Decoder(ref.kind, Detail.SHAPES), Spool()
+        catalogs: list[Catalog] = []
+        for member in snapshot.members:
+            if ref.container == "ark":
+                start = member.filename.offset or 0
+                catalogs.append(
+                    ArchiveCatalog(snapshot.open(member), start, decoder, ref.permissive, spool, limits)
+                )
+            else:
+                catalogs.append(self._script_catalog(member))
+        self._pinned = True
+        index = Index(self._site, ref.path, catalogs, decoder.kind if decoder.settled else "", ref.permissive)
+        limits.enforce("max_index_bytes", index.nbytes, f"the index of {ref.path}, {index.nbytes:,} bytes,")
+        return index
+
+    def _script_catalog(self, member: Member) -> Catalog:
+        script, limits = self._open_script(member), self._site.limits
+
+        def pieces() -> Iterator[ScriptColumns]:
+            size = 0
+            for piece in read_script(script, limits):
+                size += piece.keys.nbytes + piece.sources.nbytes
+                limits.enforce("max_index_bytes", size, f"the index of {script.name}")
+                if not self._pinned:
+                    self._snapshot.pin(script, piece)
+                yield piece
+
+        catalog = ScriptCatalog(self._snapshot, script, ScriptColumns.join(pieces()))
+        if not self._ref.permissive and (malformed := catalog.first_key_only()):
+            raise malformed[1]
+        return catalog
+
+    def _make_version(self) -> bytes:
+        snapshot = self._snapshot
+        members = [member.file for member in snapshot.members]
+        if self._ref.container == "ark":
+            return versions.version_of(self._site.identity, [], members)
+        if not self._pinned:
+            for script in filter(None, members):
+                # What is wrong with the script is for the read to report, after the entries before it.
+                with suppress(DataError, LimitError):
+                    for piece in read_script(script, self._site.limits):
+                        snapshot.pin(script, piece)
+            self._pinned = True
+        return versions.version_of(self._site.identity, members, list(snapshot.sources.values()))
+
+    def _marked(self, batches: Counted) -> Iterator[Batch]:
+        return (self._with_cursor(batch, 0, done) for batch, done in batches)
+
+    def _with_cursor(self, batch: Batch, member: int, position: int) -> Batch:
+        if self._site.served:
+            batch.cursor = self.version + _POSITION.pack(member, position)
+        return batch
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except ChangedError:
+            self.stale = True
+            raise
+
+
+def _position(cursor: bytes) -> tuple[int, int]:
+    return _POSITION.unpack(cursor[versions.VERSION_BYTES :]) if version_in(cursor) else (0, 0)

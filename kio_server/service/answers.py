@@ -1,0 +1,75 @@
+"""What each reading call answers, as the bytes of its messages. These block, and run in threads."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+
+from kio_client._backend import Batches, Detail
+from kio_client._errors import UsageError
+from kio_client._keys import to_bytes, to_text
+from kio_client.wire import batches, messages
+from kio_client.wire import tables_pb2 as pb
+from kio_server.engine import codecs, singles
+from kio_server.engine.shelf import Shelf
+from kio_server.engine.sites.base import Site
+from kio_server.engine.tables import Table, version_in
+
+Messages = Generator[bytes, None, None]
+
+_FILES_IN_A_MESSAGE = 4096
+
+
+def read(site: Site, shelf: Shelf, request: pb.ReadRequest) -> Messages:
+    table = _table(site, shelf, request.table, request.cursor)
+    entries = table.scan if request.indexed else table.stream
+    yield from _serialized(entries(Detail.VALUES, request.cursor), request.plain)
+
+
+def list_keys(site: Site, shelf: Shelf, request: pb.ListRequest) -> Messages:
+    table = _table(site, shelf, request.table, request.cursor)
+    entries = table.scan if request.indexed else table.stream
+    yield from _serialized(
+        entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor), plain=False
+    )
+
+
+def fetch(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Messages:
+    if request.detail not in list(Detail):
+        raise UsageError(f"detail number {request.detail} is unknown to this version of kio")
+    table = _table(site, shelf, request.table, request.cursor)
+    parts = [messages.part_from_wire(part) for part in request.parts]
+    entries = table.fetch(
+        request.keys[:], parts, Detail(request.detail), request.skip_missing, request.cursor
+    )
+    yield from _serialized(entries, request.plain)
+
+
+def describe(site: Site, shelf: Shelf, request: pb.DescribeRequest) -> Messages:
+    table = _table(site, shelf, request.table, b"")
+    entries = len(table) if request.index else None
+    yield pb.Description(
+        version=table.version, entries=entries, stored_bytes=table.stored_bytes
+    ).SerializeToString()
+
+
+def load(site: Site, shelf: Shelf, request: pb.LoadRequest) -> Messages:
+    batch = singles.load(site, to_text(request.path), messages.kind_from_wire(request.kind))
+    yield from batches.serialize(batch.mapped(codecs.plain) if request.plain else batch)
+
+
+def browse(site: Site, shelf: Shelf, request: pb.BrowseRequest) -> Messages:
+    found = site.browse(to_text(request.path))
+    files = [pb.FileInfo(name=to_bytes(name), folder=folder, size=size) for name, folder, size in found]
+    for start in range(0, len(files), _FILES_IN_A_MESSAGE):
+        yield pb.Listing(files=files[start : start + _FILES_IN_A_MESSAGE]).SerializeToString()
+
+
+def _table(site: Site, shelf: Shelf, table: pb.Table, cursor: bytes) -> Table:
+    return shelf.table(site, messages.table_from_wire(table), table.version or version_in(cursor))
+
+
+def _serialized(entries: Batches, plain: bool) -> Messages:
+    with closing(entries):
+        for batch in entries:
+            yield from batches.serialize(batch.mapped(codecs.plain) if plain else batch)

@@ -1,0 +1,46 @@
+"""How a KioError leaves the server: as a status that any client can show, and whole in the metadata."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, NoReturn
+
+import grpc
+from grpc import StatusCode
+
+from kio_client import _errors as errors
+from kio_client.wire import messages
+
+_log = logging.getLogger("kio")
+_MOST_TEXT = 1024
+
+_CODES = {
+    errors.UsageError: StatusCode.INVALID_ARGUMENT,
+    errors.BadValueError: StatusCode.INVALID_ARGUMENT,
+    errors.MissingKeyError: StatusCode.NOT_FOUND,
+    errors.MissingFileError: StatusCode.NOT_FOUND,
+    errors.DataError: StatusCode.DATA_LOSS,
+    errors.ChangedError: StatusCode.FAILED_PRECONDITION,
+    errors.CommandError: StatusCode.ABORTED,
+    errors.AccessError: StatusCode.PERMISSION_DENIED,
+    errors.BusyError: StatusCode.ABORTED,
+    errors.LimitError: StatusCode.RESOURCE_EXHAUSTED,
+    errors.UnavailableError: StatusCode.UNAVAILABLE,
+}
+
+
+def as_kio_error(error: Exception) -> errors.KioError:
+    """Anything else is the server's own fault. Its text may hold anything, so only the log gets it."""
+    if isinstance(error, errors.KioError):
+        return error
+    if isinstance(error, MemoryError):
+        return errors.LimitError("the server has too little memory for this call")
+    _log.error("a call failed unexpectedly", exc_info=error)
+    return errors.KioError(f"the server failed with {type(error).__name__}; its log has the details")
+
+
+async def abort(context: grpc.aio.ServicerContext[Any, Any], error: errors.KioError) -> NoReturn:
+    # A surrogate in the text would send no status at all, and the client would hang.
+    text = str(error).encode("ascii", "backslashreplace")[:_MOST_TEXT].decode()
+    metadata = ((messages.ERROR_METADATA, messages.error_to_wire(error).SerializeToString()),)
+    await context.abort(_CODES.get(type(error), StatusCode.INTERNAL), text, metadata)

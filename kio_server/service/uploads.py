@@ -1,0 +1,53 @@
+"""The server's end of a Write call. It blocks, and runs in threads."""
+
+from __future__ import annotations
+
+from kio_client._backend import Sink
+from kio_client._errors import UsageError
+from kio_client.wire import batches, messages
+from kio_client.wire import tables_pb2 as pb
+from kio_server.engine import writers
+from kio_server.engine.sites.base import Site
+
+
+class Upload:
+    def __init__(self, site: Site) -> None:
+        self.committed = False
+        self._site = site
+        self._sink: Sink | None = None
+        self._kind = ""
+        self._assembler = batches.Assembler()
+
+    def take(self, request: pb.WriteRequest) -> None:
+        step = request.WhichOneof("step")
+        if (step == "target") != (self._sink is None) or step is None:
+            raise UsageError(
+                "a Write starts with its one `target`, and goes on with `batch`, `flush` and `commit`"
+            )
+        if self._sink is None:
+            target = messages.target_from_wire(request.target)
+            self._sink, self._kind = writers.create(self._site, target), target.kind
+        elif step == "batch":
+            self._take_batch(self._sink, request.batch)
+        elif not self._assembler.between_batches:
+            raise UsageError(f"`{step}` came in the middle of a batch")
+        elif request.flush:
+            self._sink.flush()
+        elif request.commit:
+            self._sink.commit()
+            self.committed = True
+
+    def abort(self) -> None:
+        if self._sink:
+            self._sink.abort()
+
+    def _take_batch(self, sink: Sink, fields: pb.Batch) -> None:
+        # A batch may hold one entry at the limit and a batch's worth of small ones before it.
+        size = sum(fields.sizes)
+        largest = max(max(fields.sizes, default=0), size - messages.MOST_MESSAGE_BYTES)
+        self._site.limits.enforce("max_entry_bytes", largest, f"an entry of {largest:,} bytes")
+        if (batch := self._assembler.add(fields, fields.payload)) is not None:
+            if batch.kind not in ("", self._kind):
+                raise UsageError(f"the target is of {self._kind}, but a batch is of {batch.kind}")
+            batch.kind = self._kind
+            sink.write(batch)

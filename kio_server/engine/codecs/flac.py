@@ -79,6 +79,15 @@ def _check_size(size: int, limit: int) -> None:
         raise LimitError(f"the audio expands to more than the limit of {limit:,} bytes for one entry")
 
 
+class _Memory(io.BytesIO):
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        # A damaged size can send libsndfile anywhere, and an exception in its callback is only printed.
+        try:
+            return super().seek(offset, whence)
+        except (ValueError, OverflowError):
+            return -1
+
+
 def _read(view: memoryview, dtype: np.dtype[Any], limit: int) -> tuple[int, NDArray[Any]]:
     """Reads in blocks, so that memory follows the samples that are there and not what the header claims."""
     import soundfile
@@ -90,7 +99,7 @@ def _read(view: memoryview, dtype: np.dtype[Any], limit: int) -> tuple[int, NDAr
 
     blocks, size = [], 0
     try:
-        with Stream(io.BytesIO(view)) as stream:
+        with Stream(_Memory(view)) as stream:
             while len(block := stream.read(_BLOCK // stream.channels, dtype.name, always_2d=True)):
                 blocks.append(block)
                 size += block.nbytes

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._errors import DataError
+from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.encodings import audio
 from kio_server.engine.codecs.ranges import Bounds, crop
 
@@ -54,6 +55,22 @@ def no_samples() -> DataError:
     return DataError("the wave has no samples. Did the program that made it fail?")
 
 
+def streamed_length(window: Window, start: int, frame: int) -> int:
+    """Of a file whose samples run to the end of the input, in whole frames and perhaps a pad byte."""
+    if not window.alone:
+        raise DataError(
+            "the wave's header has a placeholder for its length, as when it was written to a pipe, so where "
+            "it ends in the archive is unknown. Write the archive again from files with true lengths"
+        )
+    if window.left is None:
+        raise Incomplete(len(window.view) + 1, "the wave")
+    size = window.left - start
+    padded = size % frame == 1 and size % 2 == 0
+    if size % frame and not padded:
+        raise Incomplete(window.left + -size % frame, "the wave")
+    return window.left
+
+
 class Pcm(NamedTuple):
     """Where a recording's interleaved samples lie in its object, and how they are stored."""
 
@@ -87,10 +104,10 @@ class Pcm(NamedTuple):
     def _samples(self, data: Buffer) -> NDArray[Any]:
         order = ">" if self.big_endian else "<"
         if self.coding in _BYTE_SAMPLES:
-            return np.asarray(_BYTE_SAMPLES[self.coding][np.frombuffer(data, np.uint8)])
+            return _BYTE_SAMPLES[self.coding][np.frombuffer(data, np.uint8)]
         if self.coding == "float":
             with np.errstate(over="ignore", invalid="ignore"):
-                return (np.frombuffer(data, f"{order}f{self.width}") * FULL_SCALE).astype(np.float32)
+                return np.asarray(np.frombuffer(data, f"{order}f{self.width}") * FULL_SCALE, np.float32)
         if self.width == 2:
             return np.frombuffer(data, f"{order}i2")
         stored = np.frombuffer(data, np.uint8).reshape(-1, self.width)

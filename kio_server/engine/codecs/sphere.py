@@ -7,7 +7,7 @@ import re
 from kio_client._errors import DataError
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import need
-from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples
+from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples, streamed_length
 
 _WHAT = "the wave"
 _OPENING = re.compile(rb"NIST_1A\n *(\d{1,7})\n")
@@ -41,7 +41,11 @@ def layout(window: Window) -> Pcm:
             "Read it through `sph2pipe -f wav FILE |`"
         )
     rate, channels = number("sample_rate", 1, 2**32 - 1), number("channel_count", 1, 0xFFFF)
-    samples = number("sample_count", 0, 2**62)
-    if not samples:
+    frame = channels * width
+    if "sample_count" in fields:
+        length = start + number("sample_count", 0, 2**62) * frame
+    else:
+        length = streamed_length(window, start, frame)
+    if length - start < frame:
         raise no_samples()
-    return Pcm(rate, samples, channels, coding, width, big_endian, start, start + samples * channels * width)
+    return Pcm(rate, (length - start) // frame, channels, coding, width, big_endian, start, length)

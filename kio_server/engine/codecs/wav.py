@@ -14,11 +14,11 @@ import numpy as np
 from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._errors import BadValueError, DataError
-from kio_server.engine.codecs.base import Incomplete, Window
+from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import flat, need, need_more
 from kio_server.engine.codecs.encodings import RATE, sample_rate
 from kio_server.engine.codecs.markers import RIFX
-from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples
+from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples, streamed_length
 
 OPENING = re.compile(rb"RIF[FX]....WAVE", re.DOTALL)
 
@@ -102,28 +102,13 @@ def layout(window: Window) -> Pcm:
     if not size and riff_end and (_is_chunk(window, offset, order, riff_end) or not window.alone):
         raise no_samples()
     if not size or _is_placeholder(size, frame):
-        length = _streamed_length(window, offset, frame)
+        length = streamed_length(window, offset, frame)
         size = length - offset
     else:
         length = _stated_length(window, offset + size, size % 2, riff_end, order)
     if size < frame:
         raise no_samples()
     return pcm._replace(samples=size // frame, start=offset, length=length)
-
-
-def _streamed_length(window: Window, start: int, frame: int) -> int:
-    if not window.alone:
-        raise DataError(
-            "the WAV header has a placeholder for its length, as when it was written to a pipe, so where "
-            "it ends in the archive is unknown. Write the archive again from files with true lengths"
-        )
-    if window.left is None:
-        raise Incomplete(len(window.view) + 1, _WHAT)
-    size = window.left - start
-    padded = size % frame == 1 and size % 2 == 0
-    if size % frame and not padded:
-        raise Incomplete(window.left + -size % frame, _WHAT)
-    return window.left
 
 
 def _stated_length(window: Window, data_end: int, pad: int, riff_end: int, order: str) -> int:

@@ -124,8 +124,9 @@ def test_every_code_of_telephone_audio(law):
         *[case(f"wav-streamed/{name}") for name in ("ffmpeg", "sox", "zero")],
         patched(PLAIN, 40, 0xFFFFFFFE),
         patched(case("wav-streamed/three_channels"), 40, 0x7FFFF000 // 6 * 6),
+        sound("NIST", "PCM_16", data=NOISE[:800]).replace(b"sample_count", b"another_name"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_placeholder_lengths(stored):
     for kind in ("wave", "wave_info"):
@@ -219,6 +220,13 @@ def test_kaldiios_audio_entries(tmp_path, format):
     assert stored.startswith(b"AUDIO")
     np.testing.assert_equal(samples(every_way("wave", stored, trailers=[b"next AUDIO"])), pcm)
     assert_cuts_are_incomplete("wave", stored)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_damaged_aiff_prints_nothing():
+    stored = sound("AIFF", "PCM_16").replace(b"SSND", b"\0SND")
+    with pytest.raises(DataError, match="cut or damaged"):
+        decode("wave", audio_entry(stored))
 
 
 def test_floats_are_written_as_the_library_writes_them(tmp_path):

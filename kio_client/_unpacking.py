@@ -6,10 +6,10 @@ Packed data may come off a network, so its size is checked against its shape bef
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise, repeat
 from operator import mul
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +41,6 @@ _STORED: dict[int, tuple[int, np.dtype[Any]]] = {
 }
 """Encodings whose numbers lie as an array: the bytes before it, and its dtype."""
 
-_S = TypeVar("_S", list[Any], NDArray[Any])
-Unpacker = Callable[[Batch, Kind, bool], list[Any]]
-
 
 def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
     """The values of a batch. With `cast`, floats take the kind's precision rather than the stored one.
@@ -53,9 +50,9 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
     if not batch.keys:
         return iter(())
     kind = kind_named(batch.kind)
-    if sum(map(mul, batch.rows, batch.cols)) <= _BULK_NUMBERS * len(batch):
+    if kind.name not in _SINGLY and sum(map(mul, batch.rows, batch.cols)) <= _BULK_NUMBERS * len(batch):
         try:
-            return iter(_all(batch, kind, cast))
+            return iter(_in_bulk(batch, kind, cast))
         except DataError:
             pass  # Going one at a time finds the entry at fault.
     return _one_at_a_time(batch, kind, cast)
@@ -63,7 +60,10 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
 
 def unpack_one(kind: Kind, value: Packed, cast: bool = True) -> Any:
     encoding, rows, cols, data = value
-    return _all(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
+    if kind.name not in _SINGLY:
+        return _in_bulk(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
+    _check_encodings(kind, {encoding})
+    return _SINGLY[kind.name](value)
 
 
 def unpack_into(value: Packed, out: NDArray[Any]) -> None:
@@ -86,10 +86,14 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
         out[...] = kernels.arrays([encoding], [rows], [cols], [data], 2)[0].reshape(out.shape)
 
 
-def _all(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
-    if foreign := set(batch.encodings).difference(kind.encodings):
+def _check_encodings(kind: Kind, encodings: set[int]) -> None:
+    if foreign := encodings.difference(kind.encodings):
         raise DataError(f"a {kind.name} cannot have encoding {min(foreign)}")
-    return _UNPACKERS.get(kind.name, _arrays)(batch, kind, cast)
+
+
+def _in_bulk(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+    _check_encodings(kind, set(batch.encodings))
+    return _IN_BULK.get(kind.name, _arrays)(batch, kind, cast)
 
 
 def _one_at_a_time(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
@@ -168,10 +172,6 @@ def _shapes(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
     return list(map(tuple.__new__, repeat(MatrixShape), zip(batch.rows, batch.cols, strict=True)))
 
 
-def _each(unpack_one: Callable[[Packed], Any]) -> Unpacker:
-    return lambda batch, kind, cast: list(map(unpack_one, batch.values()))
-
-
 def _htk_matrix(value: Packed) -> tuple[NDArray[np.float32], HtkHeader]:
     matrix = _stored(value).astype(np.float32)
     header = HtkHeader(*HTK_HEADER.unpack_from(value.data))
@@ -196,14 +196,18 @@ def _counts(rows: int, data: Buffer) -> tuple[tuple[int, ...], memoryview]:
     return struct.unpack_from(f"<{rows}I", data), memoryview(data)[4 * rows :]
 
 
-def _cut(items: _S, counts: tuple[int, ...]) -> list[_S]:
+def _cut(items: list[Any], counts: Sequence[int]) -> list[list[Any]]:
     return [items[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
+def _vectors(encoding: E, lengths: Sequence[int], data: Buffer) -> list[NDArray[Any]]:
+    """Vectors of 4-byte numbers that lie end to end."""
+    pieces = kernels.split(data, [4 * length for length in lengths])
+    return kernels.arrays([encoding] * len(pieces), lengths, [1] * len(pieces), pieces, 1)
+
+
 def _int32_vectors(value: Packed) -> list[NDArray[np.int32]]:
-    counts, items = _counts(value.rows, value.data)
-    _require(len(items) == 4 * sum(counts))
-    return [row.astype(np.int32) for row in _cut(np.frombuffer(items, "<i4"), counts)]
+    return _vectors(E.INT32, *_counts(value.rows, value.data))
 
 
 def _posterior(value: Packed) -> list[list[tuple[int, float]]]:
@@ -217,26 +221,28 @@ def _gauss_post(value: Packed) -> list[list[tuple[int, NDArray[np.float32]]]]:
     total = sum(counts)
     _require(len(rest) >= 8 * total)
     heads = struct.unpack_from(f"<{2 * total}i", rest)
-    ids, lengths = heads[::2], heads[1::2]
-    _require(min(lengths, default=0) >= 0 and len(rest) == 8 * total + 4 * sum(lengths))
-    vectors = [row.astype(np.float32) for row in _cut(np.frombuffer(rest[8 * total :], "<f4"), lengths)]
-    return _cut(list(zip(ids, vectors, strict=True)), counts)
+    vectors = _vectors(E.FLOAT32, heads[1::2], rest[8 * total :])
+    return _cut(list(zip(heads[::2], vectors, strict=True)), counts)
 
 
-_UNPACKERS: dict[str, Unpacker] = {
-    "htk_matrix": _each(_htk_matrix),
+_IN_BULK: dict[str, Callable[[Batch, Kind, bool], list[Any]]] = {
     "matrix_shape": _shapes,
-    "int32_vector_vector": _each(_int32_vectors),
     "int32": _scalars,
     "float": _scalars,
     "double": _scalars,
     "bool": _scalars,
     "token": _tokens,
     "token_vector": _token_vectors,
-    "posterior": _each(_posterior),
-    "gauss_post": _each(_gauss_post),
-    "wave": _each(_wave),
-    "wave_info": _each(_wave_info),
     "blob": _blobs,
 }
-"""A kind that is not listed is a plain array."""
+"""A kind that is neither here nor in _SINGLY is a plain array."""
+
+_SINGLY: dict[str, Callable[[Packed], Any]] = {
+    "htk_matrix": _htk_matrix,
+    "int32_vector_vector": _int32_vectors,
+    "posterior": _posterior,
+    "gauss_post": _gauss_post,
+    "wave": _wave,
+    "wave_info": _wave_info,
+}
+"""Each is made when it is asked for: a batch's worth of small objects would keep the collector busy."""

@@ -22,6 +22,8 @@ from kio_client._kinds import Kind
 from kio_client._unpacking import unpack, unpack_one
 
 HELD_BYTES = 128 << 20
+_SMALL_BYTES = 32 << 10
+"""Entries that average more than this gain little from being held."""
 _ENTRY_BYTES = 200
 """What a key, an object and a slot of a dict take."""
 
@@ -65,7 +67,7 @@ def hold(table: OpenTable, kind: Kind) -> dict[str | bytes, Any]:
             for batch in batches:
                 size += sum(map(len, batch.data)) + _ENTRY_BYTES * len(batch)
                 count += len(batch)
-                if size * len(table) > HELD_BYTES * count:
+                if size * len(table) > HELD_BYTES * count or size > _SMALL_BYTES * count:
                     return {}
                 for key, value in zip(to_texts(batch.keys), _values(batch, kind), strict=True):
                     held[key] = None if key in held else value

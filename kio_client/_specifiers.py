@@ -12,7 +12,7 @@ DEFAULT_PORT = 7150
 
 PathLike = str | os.PathLike[str]
 
-# Of these only `p` changes anything. The others are promises and hints that a reader with an index can do without.
+# Only `p` changes anything. The rest are promises and hints that a reader with an index can do without.
 _READ_OPTIONS = ("ark", "scp", "p", "np", "b", "t", "o", "no", "s", "ns", "cs", "ncs", "bg")
 _WRITE_OPTIONS = ("ark", "scp", "b", "t", "f", "nf", "p")
 _BARE = re.compile(r"\.(ark|scp)(\.gz)?\Z")

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kio_client import _cancellation
 
@@ -33,7 +33,7 @@ class Job:
         self._abandoned = threading.Event()
         self._context = contextvars.copy_context()
         self._context.run(_cancellation.abandoned.set, self._abandoned)
-        self._last: Future[object] | None = None
+        self._last: Future[Any] | None = None
 
     def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
         """The step before must have finished."""

@@ -1,6 +1,6 @@
 """Batches as the bytes of Batch messages.
 
-A protobuf `bytes` field is copied on the way in and again at every access. So the payload goes around protobuf:
+A protobuf `bytes` field is copied on the way in and again at every access. So the payload bypasses it:
 it is joined on behind the other fields, and sliced off again. Any protobuf library reads the result.
 """
 
@@ -58,7 +58,8 @@ def serialize(batch: Batch) -> Iterator[bytes]:
 def _portions(data: list[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
     pieces: list[Buffer] = []
     room = _MESSAGE_PAYLOAD
-    for rest in map(memoryview, data):
+    for item in data:
+        rest = memoryview(item)
         while len(rest) > room:
             yield [*pieces, rest[:room]], _MESSAGE_PAYLOAD
             pieces, rest, room = [], rest[room:], _MESSAGE_PAYLOAD

@@ -97,7 +97,8 @@ class Channel:
     def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
         if timed_out:
             return Lost(f"silent for {self._options.silence_timeout:g} s")
-        for name, value in error.trailing_metadata() or ():  # type: ignore[attr-defined, misc]
+        metadata: Any = error.trailing_metadata() or ()
+        for name, value in metadata:
             if name == messages.ERROR_METADATA:
                 return messages.error_from_wire(pb.Error.FromString(value))
         # grpc nests its causes, and the innermost says the most.

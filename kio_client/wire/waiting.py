@@ -1,7 +1,7 @@
 """The one way to be inside grpc: a wait that a fork lets finish, and that silence cuts short.
 
 A fork in the middle of a read leaves grpc's locks held in the child, so a fork waits for the reads under way.
-That is brief, since a server speaks four times a second. A deadline would cover a whole stream and so punish a
+That is brief, since a server speaks four times a second. A deadline would cover a whole stream and punish a
 slow consumer; the watchdog counts only the time spent waiting for one message.
 """
 
@@ -35,7 +35,7 @@ class Wait:
         _room.leave(self)
 
     def tick(self) -> None:
-        """Ticks are counted rather than time, so that a client that was suspended does not blame its server."""
+        """Counts ticks rather than time, so that a client that was suspended does not blame its server."""
         self._ticks += 1
         if self._cancel and (self._ticks * _TICK > self._seconds or self._abandoned.is_set()):
             self.timed_out = True

@@ -37,7 +37,7 @@ _SPELLINGS = _METHODS | {str(each.value): each for each in CompressionMethod} | 
     "--compress",
     type=click.Choice([*_SPELLINGS, "none"]),
     metavar="METHOD",
-    help=f"Compress matrices: Kaldi's method 1 to 7, or {', '.join(_METHODS)}. `none` expands compressed ones.",
+    help=f"Compress matrices: Kaldi's method 1 to 7, or {', '.join(_METHODS)}. `none` expands them.",
 )
 def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | None) -> None:
     """Copy a table, between paths, URLs, pipes and the standard streams.

@@ -24,7 +24,8 @@ and on a trainer:
     import kio_client as kio
     for key, feats in kio.read("scp:kio://127.0.0.1/data/train/feats.scp"): ...
 
-To reach it from other machines, add --host 0.0.0.0 and --token-file. If the recipe has moved, add --map OLD=NEW."""
+To reach it from other machines, add --host 0.0.0.0 and --token-file.
+If the recipe has moved, add --map OLD=NEW."""
 
 
 @click.command()

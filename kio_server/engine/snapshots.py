@@ -127,4 +127,4 @@ def _listed(name: str) -> Filename:
 
 
 def _stamp(file: File | None) -> Stamp | None:
-    return file and file.stamp
+    return file.stamp if file else None

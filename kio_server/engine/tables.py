@@ -30,7 +30,7 @@ from kio_server.engine.streams import Stream, expanded
 from kio_server.engine.windows import StreamWindows, Windows
 
 _POSITION = struct.Struct("<IQ")
-"""A cursor is a version and then this: a member of the glob, and a byte of an archive or a count of entries."""
+"""A cursor is a version and then this: a file's number, and a byte of an archive or a count of entries."""
 _BYTES_PER_FILE = 700
 
 

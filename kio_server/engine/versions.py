@@ -3,8 +3,8 @@
     format (1 byte) | content (16) | node (8) | stamps (8)
 
 `content` survives a copy. It covers all of every script, the size of every pinned file, and a sample of the
-archives' bytes: all of them in a small table. Reading terabytes at each open is out of the question, so on the
-node that gave the version out the files' stamps must agree too, and there any write at all is seen.
+archives' bytes: all of them in a small table. Reading terabytes at each open is out of the question, so on
+the node that gave the version out the files' stamps must agree too, and there any write at all is seen.
 """
 
 from __future__ import annotations

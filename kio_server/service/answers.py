@@ -35,7 +35,7 @@ def list_keys(site: Site, shelf: Shelf, request: pb.ListRequest) -> Messages:
 
 
 def fetch(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Messages:
-    if request.detail not in list(Detail):
+    if request.detail not in pb.Detail.values():
         raise UsageError(f"detail number {request.detail} is unknown to this version of kio")
     table = _table(site, shelf, request.table, request.cursor)
     parts = [messages.part_from_wire(part) for part in request.parts]

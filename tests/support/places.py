@@ -6,7 +6,7 @@ import kio_client as kio
 
 
 class Place:
-    """`folder` is the test's own and is the working directory; `path(name)` is how kio reaches a file in it."""
+    """`folder` is the test's own, and the working directory. `path(name)` is how kio reaches its files."""
 
     def __init__(self, name, folder, prefix):
         self.name = name

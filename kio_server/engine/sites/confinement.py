@@ -53,7 +53,7 @@ def resolve(path: bytes, maps: Mapping[bytes, bytes]) -> bytes | None:
 
 
 def open_beneath(path: bytes, flags: int, create_under: Iterable[bytes] = ()) -> int:
-    """Opens a resolved path. It is a folder, and is made if it is missing, where it lies in `create_under`."""
+    """Opens a resolved path. Whatever is missing of it inside `create_under` is made, as folders."""
     *folders, last = path.split(b"/")[1:]
     steps = [*((name, _PASS_THROUGH) for name in folders), (last or b".", flags | os.O_NOFOLLOW)]
     here, walked = os.open(b"/", _PASS_THROUGH), b""

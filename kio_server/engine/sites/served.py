@@ -117,10 +117,14 @@ class ServedSite(Site):
 
     def _argument(self, word: str, script: File) -> bytes:
         """A word of an allowed command: confined and resolved, if it is a path."""
+        if word in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
+            return to_bytes(word)
         try:
             path, status = self._find(word, script)
         except KioError:
-            if word.startswith(("/", "../")):
+            # The program runs in the root, and would find there what has just been refused.
+            real = self._real(to_bytes(word))
+            if word.startswith("/") or not (real and is_under(real, self._readable)) or os.path.isfile(real):
                 raise
             return to_bytes(word)
         # `speed` stays an effect of sox, even beside a folder of that name.

@@ -6,6 +6,15 @@ The names in `__all__` are the public interface, together with the modules `aio`
 """
 
 from kio_client import aio, transforms
+from kio_client._compat import classes as _classes
+from kio_client._compat.classes import *  # noqa: F403
+from kio_client._compat.objects import (
+    read_blob,
+    read_int8_vector,
+    read_int32_vector,
+    read_wave,
+    read_wave_info,
+)
 from kio_client._errors import (
     AccessError,
     BadValueError,
@@ -24,7 +33,17 @@ from kio_client._errors import (
 from kio_client._options import Options
 from kio_client._reading import Reader, load, read
 from kio_client._table import Table, open
-from kio_client._values import CompressionMethod, WaveData
+from kio_client._values import (
+    CompressionMethod,
+    DoubleMatrix,
+    DoubleVector,
+    FloatMatrix,
+    FloatVector,
+    HtkHeader,
+    MatrixShape,
+    WaveData,
+    WaveInfo,
+)
 from kio_client._version import __version__
 from kio_client._writer import Writer, create, save
 
@@ -36,8 +55,14 @@ __all__ = [
     "CommandError",
     "CompressionMethod",
     "DataError",
+    "DoubleMatrix",
+    "DoubleVector",
+    "FloatMatrix",
+    "FloatVector",
+    "HtkHeader",
     "KioError",
     "LimitError",
+    "MatrixShape",
     "MissingFileError",
     "MissingKeyError",
     "Options",
@@ -47,6 +72,7 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "WaveData",
+    "WaveInfo",
     "Writer",
     "__version__",
     "aio",
@@ -54,6 +80,12 @@ __all__ = [
     "load",
     "open",
     "read",
+    "read_blob",
+    "read_int8_vector",
+    "read_int32_vector",
+    "read_wave",
+    "read_wave_info",
     "save",
     "transforms",
 ]
+__all__ += _classes.__all__

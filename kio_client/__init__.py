@@ -46,6 +46,7 @@ from kio_client._values import (
 )
 from kio_client._version import __version__
 from kio_client._writer import Writer, create, save
+from kio_client.training import Dataset, Field
 
 __all__ = [
     "AccessError",
@@ -55,6 +56,8 @@ __all__ = [
     "CommandError",
     "CompressionMethod",
     "DataError",
+    "Dataset",
+    "Field",
     "DoubleMatrix",
     "DoubleVector",
     "FloatMatrix",
@@ -88,4 +91,4 @@ __all__ = [
     "save",
     "transforms",
 ]
-__all__ += _classes.__all__
+__all__ += _classes.__all__  # type: ignore[attr-defined]

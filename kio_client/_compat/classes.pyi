@@ -1,3 +1,5 @@
+# With no `__all__` here, type checkers take every class as exported.
+
 from collections.abc import Iterable
 from typing import SupportsFloat, SupportsInt
 
@@ -8,8 +10,6 @@ from kio_client._compat.random_access import RandomAccessReader
 from kio_client._compat.sequential import SequentialReader
 from kio_client._compat.writers import CompressingWriter, TableWriter
 from kio_client._values import HtkHeader, MatrixShape, WaveData, WaveInfo
-
-__all__: list[str]
 
 class SequentialFloatMatrixReader(SequentialReader[NDArray[np.float32]]): ...
 class RandomAccessFloatMatrixReader(RandomAccessReader[NDArray[np.float32]]): ...

@@ -21,6 +21,7 @@ from kio_client._keys import to_text, to_texts
 from kio_client._kinds import Kind
 from kio_client._unpacking import unpack, unpack_one
 
+FIRST_LOOKUPS = 32
 HELD_BYTES = 128 << 20
 _SMALL_BYTES = 32 << 10
 """Entries that average more than this gain little from being held."""
@@ -45,7 +46,7 @@ _COPIERS: dict[str, Callable[[Any], Any]] = {
 
 def lookups_before_holding(table: OpenTable, kind: Kind) -> float:
     """Audio is never held: a line of a wav.scp is often a command, to be run only if it is asked for."""
-    return float("inf") if kind.name.startswith("wave") else 32 + len(table) // 128
+    return float("inf") if kind.name.startswith("wave") else FIRST_LOOKUPS + len(table) // 128
 
 
 def copier(kind: Kind) -> Callable[[Any], Any]:

@@ -1,1 +1,9 @@
-"""Private: datasets, batch plans and loaders. Their public names are exported by `kio_client`."""
+"""Datasets, the batch plan and the loader. docs/training.md shows how they fit together."""
+
+from kio_client.training._dataset import Dataset
+from kio_client.training._fields import Field
+from kio_client.training._loader import Loader
+from kio_client.training._minibatch import Minibatch
+from kio_client.training._report import Report
+
+__all__ = ["Dataset", "Field", "Loader", "Minibatch", "Report"]

@@ -1,0 +1,24 @@
+"""Checks of what users pass, so that a slip fails at the call and not in the middle of an epoch."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from kio_client._errors import UsageError
+
+
+def whole(name: str, value: Any, least: int | None = None) -> int:
+    """`value` as a plain int, which JSON can hold and which hashes alike whatever type it came as."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be a whole number, not {value!r}") from None
+    if least is not None and number < least:
+        raise UsageError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def check_choice(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")

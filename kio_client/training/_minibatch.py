@@ -1,0 +1,136 @@
+"""Padded batches, as a trainer gets them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._batch import Batch
+from kio_client._errors import DataError, UsageError, located
+from kio_client._keys import quoted
+from kio_client._unpacking import unpack_into
+from kio_client._values import WaveData
+from kio_client.training._column import MATRICES, values_of
+
+
+@dataclass(eq=False)
+class Minibatch:
+    """Some utterances. `batch[name]` has a row for each: a padded array, or a list for text and the like.
+
+    Matrices are (utterances, frames, dimensions). Audio is (utterances, samples) if it is mono, and otherwise
+    (utterances, channels, samples).
+    """
+
+    keys: list[str]
+    fields: dict[str, Any] = field(default_factory=dict, repr=False)
+    lengths: dict[str, Any] = field(default_factory=dict, repr=False)
+    """For each field that holds sequences, an int64 array of their lengths before padding."""
+    sample_rates: dict[str, float] = field(default_factory=dict, repr=False)
+    """For each field of audio, in Hz."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.fields:
+            raise KeyError(f"the batch has no field {name!r}; it has {', '.join(self.fields)}")
+        return self.fields[name]
+
+
+def padded(keys: list[str], columns: Mapping[str, Batch | list[Any]], pad: Mapping[str, float]) -> Minibatch:
+    """Joins the values of each field. Matrices that are still packed are decoded straight into place."""
+    if unknown := pad.keys() - columns.keys():
+        raise UsageError(f"pad names {min(unknown)!r}, but the fields are {', '.join(columns)}")
+    batch = Minibatch(keys)
+    for name, column in columns.items():
+        try:
+            if isinstance(column, Batch) and column.kind in MATRICES:
+                _add_packed(batch, name, column, pad.get(name, 0))
+            else:
+                values = list(values_of(column)) if isinstance(column, Batch) else column
+                _add_values(batch, name, values, pad.get(name, 0))
+        except DataError as error:
+            raise located(error, f"field {name!r}") from None
+    return batch
+
+
+def emptied(batch: Minibatch) -> Minibatch:
+    """A batch of no utterances, with the types and the other dimensions of `batch`."""
+    fields = {name: values[:0].copy() for name, values in batch.fields.items()}
+    for name in batch.lengths:
+        if isinstance(array := fields[name], np.ndarray):
+            fields[name] = array[..., :0] if name in batch.sample_rates else array[:, :0]
+    lengths = {name: values[:0].copy() for name, values in batch.lengths.items()}
+    return Minibatch([], fields, lengths, batch.sample_rates)
+
+
+def _add_packed(batch: Minibatch, name: str, column: Batch, pad: float) -> None:
+    dim = _shared(batch.keys, column.cols, column.rows, "dimension")
+    dtype = np.float64 if column.kind == "double_matrix" else np.float32
+    array = _frame(batch, name, column.rows, (dim,), np.dtype(dtype), pad)
+    for row, value in enumerate(column.values()):
+        if value.rows:
+            try:
+                unpack_into(value, array[row, : value.rows])
+            except DataError as error:
+                raise located(error, f"key {quoted(batch.keys[row])}") from None
+
+
+def _add_values(batch: Minibatch, name: str, values: list[Any], pad: float) -> None:
+    if all(isinstance(value, WaveData) for value in values):
+        _add_waves(batch, name, values, pad)
+    elif all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+        batch.fields[name] = np.array(values)
+    elif all(hasattr(value, "__array__") for value in values):
+        _add_arrays(batch, name, list(map(np.asarray, values)), pad)
+    else:
+        batch.fields[name] = values
+        if all(isinstance(value, list) for value in values):
+            batch.lengths[name] = np.array(list(map(len, values)), np.int64)
+
+
+def _add_arrays(batch: Minibatch, name: str, arrays: list[NDArray[Any]], pad: float) -> None:
+    if not _shared(batch.keys, [array.ndim for array in arrays], None, "rank"):
+        batch.fields[name] = np.array(arrays)
+        return
+    lengths = list(map(len, arrays))
+    shape = _shared(batch.keys, [array.shape[1:] for array in arrays], lengths, "frame shape")
+    frame = _frame(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}), pad)
+    for row, array in enumerate(arrays):
+        if len(array):
+            frame[row, : len(array)] = array
+
+
+def _add_waves(batch: Minibatch, name: str, waves: list[WaveData], pad: float) -> None:
+    batch.sample_rates[name] = _shared(batch.keys, [wave.sample_freq for wave in waves], None, "sample rate")
+    channels = _shared(batch.keys, [len(wave.data) for wave in waves], None, "channel count")
+    _add_arrays(batch, name, [wave.data[0] if channels == 1 else wave.data.numpy().T for wave in waves], pad)
+    if channels > 1:
+        batch.fields[name] = np.ascontiguousarray(batch[name].swapaxes(1, 2))
+
+
+def _frame(
+    batch: Minibatch, name: str, lengths: list[int], shape: tuple[int, ...], dtype: np.dtype[Any], pad: float
+) -> NDArray[Any]:
+    """Adds to `batch` an array in which only the padding is written."""
+    array = batch.fields[name] = np.empty((len(lengths), max(lengths), *shape), dtype)
+    batch.lengths[name] = np.array(lengths, np.int64)
+    for row, length in enumerate(lengths):
+        array[row, length:] = pad
+    return array
+
+
+def _shared(keys: list[str], traits: Sequence[Any], lengths: Sequence[int] | None, what: str) -> Any:
+    """The trait that all values have. Kaldi's empty matrix has no dimension, so empty values have no say."""
+    holders = {trait: keys[row] for row, trait in enumerate(traits) if lengths is None or lengths[row]}
+    if len(holders) > 1:
+        found = " but ".join(f"{quoted(key)} has {trait}" for trait, key in list(holders.items())[:2])
+        raise DataError(f"a batch needs one {what}: {found}")
+    return next(iter(holders), traits[0])

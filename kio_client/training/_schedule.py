@@ -1,0 +1,156 @@
+"""One rank's way through the plans of successive epochs, and the state that resumes it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
+
+from kio_client._arguments import whole
+from kio_client._errors import UsageError
+from kio_client.training._plan import Indices, Plan, plan_epoch
+
+STATE_VERSION = 1
+
+_OTHER_DATA = {
+    "utterances": "the number of utterances",
+    "keys": "the keys or their order",
+    "lengths": "the lengths of the utterances",
+    "content": "the fields or the content of their tables. If that is meant, pass strict=False",
+}
+
+
+class Step(NamedTuple):
+    rows: Indices
+    """This rank's utterances, as rows of the corpus."""
+    epoch: int
+    cursor: int
+    """Where the epoch stands once the step is consumed."""
+
+
+class Settings(NamedTuple):
+    max_frames: int | None
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+
+
+class Schedule:
+    def __init__(
+        self,
+        rows: Indices,
+        lengths: Indices,
+        settings: Settings,
+        rank: int | None,
+        world_size: int | None,
+        transforms: list[str],
+        identity: dict[str, Any],
+    ) -> None:
+        self.rows, self.settings = rows, settings
+        self.rank, self.world_size = _seat(rank, world_size)
+        self.epoch = self.cursor = 0
+        self._lengths, self._identity = lengths, identity
+        self._transforms = transforms
+        self._planned: tuple[int, Plan] | None = None
+        self._start = 0
+        """Where the pass under way began, or where the next one will."""
+        self._pass: object = None
+        """The mark of the pass under way. One that has lost it may not move the cursor."""
+
+    def __len__(self) -> int:
+        return self._plan().steps_left(self._start, self.world_size)
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = whole("epoch", epoch, 0)
+        if epoch != self.epoch or self._pass is not None or not self._start:
+            self._seek(epoch, 0)
+
+    def begin(self) -> Pass:
+        """A pass from the start of the epoch, or from a state that was loaded since the last pass."""
+        self._seek(self.epoch, self._start if self._pass is None else 0)
+        self._pass = current = Pass(self, self._plan())
+        return current
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "version": STATE_VERSION,
+            "epoch": self.epoch,
+            "cursor": self.cursor,
+            "settings": {**self.settings._asdict(), "transforms": list(self._transforms)},
+            "data": dict(self._identity),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        ours = self.state_dict()
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise UsageError("this is not a state from a kio loader's state_dict()")
+        if state["version"] != STATE_VERSION:
+            raise UsageError(f"the state has version {state['version']!r}; this kio reads {STATE_VERSION}")
+        for part, value in ours.items():
+            if not isinstance(state.get(part), Mapping if isinstance(value, dict) else int):
+                raise UsageError(f"the state is damaged: its {part!r} is {state.get(part)!r}")
+        for name, value in ours["settings"].items():
+            if (saved := state["settings"].get(name)) != value:
+                raise UsageError(f"the state was saved with {name}={saved!r}, but this loader has {value!r}")
+        for name, value in ours["data"].items():
+            if (saved := state["data"].get(name)) != value and (strict or name != "content"):
+                counts = f": {saved} then, {value} here" if name == "utterances" else ""
+                raise UsageError(
+                    f"the state was saved on other data, which differs in {_OTHER_DATA[name]}{counts}"
+                )
+        if not 0 <= state["cursor"] <= len(self.rows):
+            raise UsageError(f"the state is damaged: its cursor is {state['cursor']} of {len(self.rows)}")
+        self._seek(whole("epoch", state["epoch"], 0), state["cursor"])
+
+    def _seek(self, epoch: int, cursor: int) -> None:
+        self.epoch, self.cursor, self._start, self._pass = epoch, cursor, cursor, None
+
+    def _plan(self) -> Plan:
+        epoch = self.epoch if self.settings.shuffle else 0
+        if self._planned is None or self._planned[0] != epoch:
+            self._planned = epoch, plan_epoch(self._lengths, epoch=epoch, **self.settings._asdict())
+        return self._planned[1]
+
+
+class Pass:
+    """The steps from a cursor to the end of an epoch. Handing one out does not consume it."""
+
+    def __init__(self, schedule: Schedule, plan: Plan) -> None:
+        self._schedule, self._plan = schedule, plan
+        self._epoch, self._start = schedule.epoch, schedule.cursor
+
+    def __iter__(self) -> Generator[Step, None, None]:
+        schedule, plan, cursor = self._schedule, self._plan, self._start
+        while cursor < len(plan.order):
+            bounds = plan.step(cursor, schedule.world_size)
+            start, stop, cursor = bounds[schedule.rank], bounds[schedule.rank + 1], bounds[-1]
+            yield Step(schedule.rows[plan.order[start:stop]], self._epoch, cursor)
+
+    def consume(self, step: Step) -> None:
+        if self._schedule._pass is self:
+            self._schedule.cursor = step.cursor
+
+    def end(self) -> None:
+        if self._schedule._pass is self:
+            self._schedule._start = 0
+
+
+def _seat(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and the world size: as given, or as torchrun or an initialized torch.distributed has them."""
+    launched_rank, launched_size = 0, 1
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        launched_rank, launched_size = distributed.get_rank(), distributed.get_world_size()
+    elif None in (rank, world_size) and "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        try:
+            launched_rank, launched_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        except ValueError as error:
+            raise UsageError(f"the variables RANK and WORLD_SIZE must be whole numbers: {error}") from None
+    world_size = whole("world_size", launched_size if world_size is None else world_size, 1)
+    if rank is None and world_size not in (1, launched_size):
+        raise UsageError(f"world_size={world_size} needs a rank")
+    rank = whole("rank", (launched_rank if world_size > 1 else 0) if rank is None else rank, 0)
+    if rank >= world_size:
+        raise UsageError(f"rank must be below world_size, but they are {rank} and {world_size}")
+    return rank, world_size

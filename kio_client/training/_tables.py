@@ -1,0 +1,240 @@
+"""The tables behind a dataset, each on one node. An entry is named by its position in its table.
+
+Nothing here keeps a Python object for each key, and a pickle holds no connection.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._backend import Detail, OpenTable, Part, Rows, Segment
+from kio_client._batch import Batch
+from kio_client._errors import DataError
+from kio_client._keys import quoted
+from kio_client._options import Options
+from kio_client._routing import fingerprint, open_table, read_batches
+from kio_client._unpacking import SAMPLE_RATE, unpack
+from kio_client.kernels import KeyIndex, Strings
+from kio_client.training._plan import Indices
+
+_CHUNK = 8192
+
+
+def chunks(indices: Indices, size: int = _CHUNK) -> Iterator[Indices]:
+    return (indices[start : start + size] for start in range(0, len(indices), size))
+
+
+def selected(strings: Strings, indices: Indices) -> Strings:
+    return Strings.join(Strings.of(strings.take(chunk)) for chunk in chunks(indices))
+
+
+def locate(wanted: Strings, among: Strings, index: KeyIndex) -> Indices:
+    """Where each of `wanted` first is in `among`, or -1. `index` is that of `among`."""
+    everything = np.arange(len(wanted))
+    # The files of a sound data dir list the same keys in the same order.
+    if not index.duplicates and wanted.blob == among.blob and np.array_equal(wanted.ends, among.ends):
+        return everything
+    return _joined(np.array(index.find(wanted.take(chunk)), np.int64) for chunk in chunks(everything))
+
+
+def aligned(values: NDArray[Any], keys: Strings, wanted: Strings) -> NDArray[Any]:
+    """The `values` of `keys` in the order of `wanted`, with -1 where there is none."""
+    return np.append(values, -1)[locate(wanted, keys, KeyIndex(keys))]
+
+
+def _joined(pieces: Iterable[NDArray[Any]], dtype: type[Any] = np.int64) -> NDArray[Any]:
+    return np.concatenate([np.empty(0, dtype), *pieces])
+
+
+class Table(ABC):
+    name: str
+    kind: str
+    """Empty only if the table has no entry to tell it from."""
+    keys: Strings
+    content: bytes
+    """Equal for tables of equal content, wherever they lie."""
+    cuts_rows = False
+    """Whether `fetch` takes `Rows`."""
+
+    @abstractmethod
+    def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        """One entry for each position, in one call."""
+
+    @abstractmethod
+    def lengths(self) -> Indices:
+        """The rows of each entry, or -1 where a permissive table cannot read it."""
+
+    def measure(self, positions: Indices) -> Indices:
+        return _joined(np.array(self.fetch(chunk, detail=Detail.SHAPES).rows) for chunk in chunks(positions))
+
+    def sample_rate(self) -> int:
+        """That of the first entry of a table of waves."""
+        rate: int = SAMPLE_RATE.unpack_from(self.fetch(np.arange(1), [Rows(0, 1)]).data[0])[0]
+        return rate
+
+    @property
+    def retries(self) -> int:
+        return 0
+
+
+class StoredTable(Table):
+    """A table whose values stay in their files until they are asked for."""
+
+    def __init__(self, spec: str, kind: str, options: Options | None) -> None:
+        self.name, self.kind, self._options = spec, kind, options
+        table = open_table([spec], kind, options)
+        self._opened: OpenTable | None = table
+        self._version = table.version
+        self.content = fingerprint(table.version)
+        self.keys = Strings.join(Strings.of(batch.keys) for batch in table.scan(Detail.KEYS))
+        if not kind:
+            with closing(table.scan(Detail.SHAPES)) as batches:
+                self.kind = next((batch.kind for batch in batches if batch.keys), "")
+        self._asked_kind = kind
+        self.cuts_rows = self.kind in ("float_matrix", "double_matrix", "compressed_matrix", "wave")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_opened": None}
+
+    def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        keys = self.keys.take(positions)
+        entries = Batch(self.kind)
+        for batch in self._open().fetch(keys, parts, detail):
+            entries.extend(batch)
+        if entries.skipped:
+            # The batches of every rank are planned on these keys, so none can be left out any more.
+            raise entries.skipped[0].error
+        return entries
+
+    def lengths(self) -> Indices:
+        keys, rows = [], []
+        for batch in self._open().scan(Detail.SHAPES):
+            keys.append(Strings.of(batch.keys))
+            rows.append(np.array(batch.rows, np.int64))
+        lengths = _joined(rows)
+        return lengths if len(lengths) == len(self.keys) else aligned(lengths, Strings.join(keys), self.keys)
+
+    @property
+    def retries(self) -> int:
+        return self._opened.retries if self._opened is not None else 0
+
+    def _open(self) -> OpenTable:
+        if self._opened is None:
+            self._opened = open_table([self.name], self._asked_kind, self._options, self._version)
+        return self._opened
+
+
+class HeldTable(Table):
+    """A table in memory, its values packed as they are stored."""
+
+    def __init__(self, name: str, kind: str, batches: Iterable[Batch]) -> None:
+        self.name, self.kind = name, kind
+        keys, shapes = [], [np.empty((3, 0), np.uint32)]
+
+        def payloads() -> Iterator[Strings]:
+            for batch in batches:
+                keys.append(Strings.of(batch.keys))
+                shapes.append(np.array([batch.encodings, batch.rows, batch.cols], np.uint32))
+                yield Strings(b"".join(batch.data), np.cumsum(list(map(len, batch.data)), dtype=np.int64))
+
+        self.data = Strings.join(payloads())
+        self.keys = Strings.join(keys)
+        self._shapes = np.concatenate(shapes, axis=1)
+
+    @classmethod
+    def read(cls, spec: str, kind: str, options: Options | None) -> HeldTable:
+        table = cls(spec, kind, read_batches([spec], kind, options))
+        digest = hashlib.sha256(table.keys.blob)
+        digest.update(table.data.blob)
+        digest.update(table.data.ends.astype("<i8").data)
+        table.content = digest.digest()
+        return table
+
+    def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        encodings, rows, cols = self._shapes[:, positions].tolist()
+        return Batch(
+            self.kind, self.keys.take(positions), encodings, rows, cols, [*self.data.take(positions)]
+        )
+
+    def lengths(self) -> Indices:
+        return np.array(self._shapes[1], np.int64)
+
+
+def read_numbers(spec: str, kind: str, options: Options | None, wanted: Strings) -> NDArray[np.float64]:
+    """What a table of scalars says of each of `wanted`, or -1."""
+    keys, numbers = [], []
+    for batch in read_batches([spec], kind, options):
+        keys.append(Strings.of(batch.keys))
+        numbers.append(np.fromiter(unpack(batch, cast=False), np.float64, len(batch)))
+    return aligned(_joined(numbers, np.float64), Strings.join(keys), wanted)
+
+
+class SegmentTable(Table):
+    """The utterances that a `segments` file cuts from the recordings of a wav.scp."""
+
+    kind = "wave"
+    _LINE = np.dtype([("recording", "<i4"), ("channel", "<i4"), ("start", "<f8"), ("end", "<f8")])
+
+    def __init__(self, spec: str, recordings: StoredTable, options: Options | None) -> None:
+        self.name, self._recordings = spec, recordings
+        index = KeyIndex(recordings.keys)
+        keys, lines = [], [np.empty(0, self._LINE)]
+        for batch in read_batches([spec], "token_vector", options):
+            names, times = [], []
+            for key, line in zip(batch.keys, batch.data, strict=True):
+                name, *numbers = bytes(line).split(b" ")
+                names.append(name)
+                times.append(self._parsed(key, numbers))
+            keys.append(Strings.of(batch.keys))
+            found = zip(index.find(names), times, strict=True)
+            lines.append(np.array([(recording, *time) for recording, time in found], self._LINE))
+        self.keys, self._lines = Strings.join(keys), np.concatenate(lines)
+        self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
+
+    def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
+        try:
+            start, end = map(float, numbers[:2])
+            [channel] = map(int, numbers[2:]) if numbers[2:] else [-1]
+            if 0 <= start < (np.inf if end == -1 else end) and end < np.inf and -1 <= channel < 2**16:
+                return channel, start, end
+        except ValueError:
+            pass
+        raise DataError(
+            f"{self.name}, key {quoted(key)}: expected RECORDING START END [CHANNEL], in seconds, with END "
+            f"after START or -1, but the recording is followed by {quoted(b' '.join(numbers))}"
+        )
+
+    @property
+    def orphans(self) -> NDArray[np.bool_]:
+        """For each segment, whether wav.scp lacks its recording."""
+        return self._lines["recording"] < 0
+
+    def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        lines = self._lines[positions]
+        segments = [
+            Segment(start, None if end < 0 else end, None if channel < 0 else channel)
+            for _, channel, start, end in lines.tolist()
+        ]
+        batch = self._recordings.fetch(lines["recording"], segments, detail)
+        batch.keys = self.keys.take(positions)
+        return batch
+
+    def lengths(self) -> Indices:
+        """From the times and one recording's rate, because a header behind a pipe costs a whole decode."""
+        rate = self._recordings.sample_rate() if len(self._recordings.keys) else 0
+        start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
+        lengths: Indices = np.maximum(end - start, 0)
+        open_ended = np.flatnonzero((self._lines["end"] < 0) & ~self.orphans)
+        lengths[open_ended] = self.measure(open_ended)
+        return lengths
+
+    @property
+    def retries(self) -> int:
+        return self._recordings.retries

@@ -1,5 +1,6 @@
 """Child processes: forking one for a test, and waiting for what others do."""
 
+import ctypes
 import os
 import time
 import traceback
@@ -18,6 +19,13 @@ def fork(work):
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def drop_privileges():
+    """Makes root obey files' modes like any owner, for the rest of this process."""
+    if os.geteuid() == 0:
+        version_3_of_this_process, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24)
+        assert ctypes.CDLL(None).capset(version_3_of_this_process, no_capabilities) == 0
 
 
 def exit_status(pid):

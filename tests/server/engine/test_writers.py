@@ -27,7 +27,7 @@ from kio_client._errors import (
 from kio_server.engine import writers
 from kio_server.engine.limits import Limits
 from kio_server.engine.sites.served import ServedSite
-from tests.support.children import eventually, exit_status, fork
+from tests.support.children import drop_privileges, eventually, exit_status, fork
 from tests.support.small_tables import KIND, ark, batch, contents, local_site, scp, vector
 
 PAIR = {"ark": "x.ark", "scp": "x.scp"}
@@ -217,11 +217,14 @@ class TestPublishing:
             create(local_site(), ark="x.ark", scp="missing/x.scp")
         assert contents(root) == {}
 
-    @pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
     def test_a_write_protected_file(self, site, root):
+        def write():
+            drop_privileges()
+            with pytest.raises(AccessError, match="write-protected"):
+                create(site, ark="x.ark")
+
         (root / "x.ark").touch(0o444)
-        with pytest.raises(AccessError, match="write-protected"):
-            create(site, ark="x.ark")
+        assert exit_status(fork(write)) == 0
 
     @pytest.mark.parametrize("links", [True, False])
     def test_abort_goes_back_to_the_last_flush(self, site, root, monkeypatch, links):

@@ -136,7 +136,7 @@ class Archive:
         return len(self._batch) >= _SHAPES_IN_A_RUN
 
     def _next_read(self, short: Incomplete) -> int:
-        if self._decoder.detail is not Detail.VALUES and self._last_length > _SMALL_ENTRY:
+        if not self._decoder.reads_payloads and self._last_length > _SMALL_ENTRY:
             return HEADER_BYTES
         return short.needed + HEADER_BYTES if short.needed > _LARGE_ENTRY else BATCH_BYTES
 

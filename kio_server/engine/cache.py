@@ -31,7 +31,13 @@ class Cache(Generic[_T]):
         self._making: WeakValueDictionary[Hashable, ForkSafeLock] = WeakValueDictionary()
         self._lock = ForkSafeLock()
 
-    def get(self, key: Hashable, make: Callable[[], _T], usable: Callable[[_T], bool] = lambda _: True) -> _T:
+    def get(
+        self,
+        key: Hashable,
+        make: Callable[[], _T],
+        usable: Callable[[_T], bool] = lambda _: True,
+        worth_keeping: Callable[[_T], bool] = lambda _: True,
+    ) -> _T:
         item = self._recent(key)
         if item is None or not usable(item):
             with self._lock:
@@ -40,7 +46,8 @@ class Cache(Generic[_T]):
                 latest = self._recent(key)
                 if latest is None or latest is item or not usable(latest):
                     lookups[self._name, "miss"] += 1
-                    return self._keep(key, make())
+                    made = make()
+                    return self._keep(key, made) if worth_keeping(made) else made
                 item = latest
         lookups[self._name, "hit"] += 1
         return item

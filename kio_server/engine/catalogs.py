@@ -18,6 +18,7 @@ from kio_server.engine.archives import Archive
 from kio_server.engine.files import File
 from kio_server.engine.limits import Limits
 from kio_server.engine.objects import Decoder
+from kio_server.engine.recordings import Keep
 from kio_server.engine.scripts import key_only
 from kio_server.engine.snapshots import Snapshot
 from kio_server.engine.spools import Spool, Tee
@@ -61,8 +62,8 @@ class Catalog(ABC):
         self.check()
 
     @abstractmethod
-    def source(self, row: int, reused: bool) -> Seekable | str:
-        """The input that holds an entry, or its URL. `reused`: other entries are likely to be cut from it."""
+    def source(self, row: int, keep: Keep) -> Seekable | str:
+        """The input that holds an entry, or its URL."""
 
     @abstractmethod
     def place(self, row: int) -> str:
@@ -77,11 +78,11 @@ class ScriptCatalog(Catalog):
         super().__init__(script, columns)
         self._snapshot = snapshot
 
-    def source(self, row: int, reused: bool) -> Seekable | str:
+    def source(self, row: int, keep: Keep) -> Seekable | str:
         name = self._name(row)
         if not name:
             raise key_only(self.place(row))
-        return self._snapshot.source(self.origin, name, self.columns.offsets.item(row) >= 0, reused)
+        return self._snapshot.source(self.origin, name, self.columns.offsets.item(row) >= 0, keep)
 
     def check_sources(self, rows: NDArray[np.int64]) -> None:
         self.check()
@@ -134,7 +135,7 @@ class ArchiveCatalog(Catalog):
         super().__init__(archive, columns)
         self.shapes, self.skipped = shapes, skipped
 
-    def source(self, row: int, reused: bool) -> Seekable:
+    def source(self, row: int, keep: Keep) -> Seekable:
         return self._source
 
     def place(self, row: int) -> str:

@@ -16,6 +16,7 @@ from kio_client._keys import to_text
 from kio_server.engine import codecs
 from kio_server.engine.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.objects import WHOLE, Cut, Decoder
+from kio_server.engine.recordings import Keep
 from kio_server.engine.sites.base import Site
 from kio_server.engine.windows import HEADER_BYTES, Windows
 
@@ -74,12 +75,14 @@ class _Plan:
 class EntryReader:
     """Gathers the entries of one call into batches."""
 
-    def __init__(self, site: Site, decoder: Decoder, permissive: bool) -> None:
+    def __init__(self, site: Site, decoder: Decoder, permissive: bool, keep: Keep) -> None:
+        """`keep` is for the pipes of entries that are read whole."""
         self.done = 0
         """How many entries were read or skipped."""
         self._site = site
         self._decoder = decoder
         self._permissive = permissive
+        self._keep = keep
         self._batch, self._size = Batch(), 0
         self._current: tuple[Catalog, int, Windows | str] | None = None
         self._last_length = 0
@@ -171,7 +174,7 @@ class EntryReader:
         if isinstance(windows, str):
             return self._load_url(windows if offset < 0 else f"{windows}:{offset}", cut)
         wanted = HEADER_BYTES
-        if self._decoder.detail is Detail.VALUES and cut == WHOLE:
+        if self._decoder.reads_payloads and cut == WHOLE:
             wanted = self._guess(plan.room[i]) if offset >= 0 else BATCH_BYTES
             if self._dense and plan.whole[i]:
                 wanted += plan.offsets[plan.run_end(i, BATCH_BYTES) - 1] - offset
@@ -189,8 +192,8 @@ class EntryReader:
         """Consecutive entries of one source share it, so that a pipe runs once for all their ranges."""
         current = self._current
         if current is None or current[0] is not plan.catalog or current[1] != plan.sources[i]:
-            reused = plan.ranges[i] >= 0 or bool(plan.parts and plan.parts[i])
-            source = plan.catalog.source(plan.rows[i], reused)
+            is_cut = plan.ranges[i] >= 0 or bool(plan.parts and plan.parts[i])
+            source = plan.catalog.source(plan.rows[i], Keep.ALL if is_cut else self._keep)
             windows = source if isinstance(source, str) else Windows(source, self._site.limits)
             current = self._current = (plan.catalog, plan.sources[i], windows)
         return current[2]

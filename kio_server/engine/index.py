@@ -17,6 +17,7 @@ from kio_client.kernels import KeyIndex, Strings
 from kio_server.engine.catalogs import Catalog, Shapes
 from kio_server.engine.entries import BLOCK_ROWS, EntryReader, Rows, Stretch
 from kio_server.engine.objects import Decoder
+from kio_server.engine.recordings import Keep
 from kio_server.engine.sites.base import Site
 
 Counted = Iterator[tuple[Batch, int]]
@@ -91,10 +92,11 @@ class Index:
 
     def _read(self, stretches: list[Stretch], detail: Detail, done: int) -> Counted:
         decoder = Decoder(self._kind, detail)
-        reader = EntryReader(self._site, decoder, self._permissive)
+        reader = EntryReader(self._site, decoder, self._permissive, Keep.AUDIO)
         for batch in reader.batches(stretches):
             if batch.keys and not decoder.settled and detail is not Detail.KEYS:
-                batch.kind = self._probed_kind()
+                decoder.settle(self._probed_kind())
+                decoder.finish(batch)
             yield batch, done + reader.done
 
     def _shapes(self, catalog: Catalog, rows: Rows, done: int) -> Counted:
@@ -120,7 +122,7 @@ class Index:
     def _probed_kind(self) -> str:
         """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
         decoder = Decoder("", Detail.SHAPES)
-        reader = EntryReader(self._site, decoder, permissive=True)
+        reader = EntryReader(self._site, decoder, permissive=True, keep=Keep.AUDIO)
         with suppress(KioError):
             for row in range(min(len(self._catalogs[0]), _PROBED_ROWS)):
                 if not decoder.settled:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 from kio_client._backend import Detail, Part, Rows, Segment
 from kio_client._batch import Batch, Encoding, Packed
 from kio_client._errors import DataError, UsageError
+from kio_client._kinds import kind_named
 from kio_server.engine import codecs
+from kio_server.engine.audio import StoredWave
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.windows import HEADER_BYTES, Windows
 
 BOM = b"\xef\xbb\xbf"
 
 _UNDECIDED = "float_matrix"
-_DATALESS = (Encoding.NONE, Encoding.AUDIO_INFO)
+_AUDIO = ("wave", "wave_info")
 _ITEM_BYTES: dict[int, int] = {Encoding.FLOAT32: 4, Encoding.FLOAT64: 8, Encoding.BYTES: 1}
 """The encodings whose rows can be read on their own."""
 
@@ -38,15 +40,17 @@ class Cut(NamedTuple):
         bounds = self.range.bounds(kind, rows, cols) if self.range else codecs.Bounds.whole(rows, cols)
         return bounds.narrowed(self.part) if isinstance(self.part, Rows) else bounds
 
-    def apply(self, kind: str, value: Packed) -> Packed:
+    def within(self, kind: str, value: Packed) -> codecs.Bounds:
+        """As `bounds`, and for a segment too, which needs the value's sample rate."""
         bounds = self.bounds(kind, value.rows, value.cols)
-        if isinstance(self.part, Segment):
-            if kind not in ("wave", "wave_info"):
-                raise UsageError(f"a segment can be cut from a wave, but this is a {kind}")
-            bounds = codecs.segment_bounds(self.part, codecs.sample_rate(value), value.rows, value.cols)
-        if value.encoding in _DATALESS:
-            return value._replace(rows=bounds.rows, cols=bounds.cols)
-        return codecs.crop(value, bounds)
+        if not isinstance(self.part, Segment):
+            return bounds
+        if kind not in _AUDIO:
+            raise UsageError(f"a segment can be cut from a wave, but this is a {kind}")
+        return codecs.segment_bounds(self.part, codecs.sample_rate(value), value.rows, value.cols)
+
+    def apply(self, kind: str, value: Packed) -> Packed:
+        return codecs.crop(value, self.within(kind, value))
 
 
 WHOLE = Cut()
@@ -59,7 +63,10 @@ class Decoder:
         self.detail = detail
         self.form = 0
         self._kind = ""
+        self._undecided = False
+        """Whether a `[ ]` was read as a matrix, before the kind was known."""
         self._codec: Codec | None = None
+        self._wave: StoredWave | None = None
         self.settle(kind)
 
     @property
@@ -70,6 +77,10 @@ class Decoder:
     def settled(self) -> bool:
         return self._codec is not None
 
+    @property
+    def reads_payloads(self) -> bool:
+        return self.detail is Detail.VALUES and self._kind not in ("matrix_shape", "wave_info")
+
     def settle(self, kind: str) -> None:
         if kind and not self.settled:
             self._codec = codecs.codec_for(kind)
@@ -78,6 +89,8 @@ class Decoder:
     def finish(self, batch: Batch) -> Batch:
         """Names the batch's kind, and takes off what was not asked for."""
         batch.kind = self.kind
+        if self._undecided and self.settled and kind_named(self.kind).rank == 1:
+            batch.cols = [1] * len(batch)
         if self.detail is not Detail.VALUES:
             batch.encodings, batch.data = [Encoding.NONE] * len(batch), [b""] * len(batch)
         if self.detail is Detail.KEYS:
@@ -97,24 +110,32 @@ class Decoder:
         if offset is None:
             windows.load(0, len(BOM), wanted)
             offset = len(BOM) if windows.held(0).view[: len(BOM)] == BOM else 0
-        if windows.size is not None and offset >= windows.size:
+        # The bare last key of a transcript has its empty object at the very end.
+        if windows.size is not None and offset >= windows.size + (self._kind == "token_vector"):
             size = f"{windows.size:,} bytes"
             raise DataError("it is empty" if alone else f"the offset is past the end of the file's {size}")
         if cut == WHOLE:
             return windows.parse(offset, self.whole, wanted, alone)
 
+        if not self.settled:
+            windows.parse(offset, self._codec_of, HEADER_BYTES, alone)
+        if self.kind in _AUDIO:
+            return self._read_samples(windows, offset, alone, cut)
         head = windows.parse(offset, self._measure, HEADER_BYTES, alone)
         if self.detail is not Detail.VALUES:
             value = Packed(Encoding.NONE, head.rows, head.cols)
-            if isinstance(cut.part, Segment) and self.kind in ("wave", "wave_info"):
-                value, _ = Decoder("wave_info", Detail.VALUES).read(
-                    windows, None if alone else offset, WHOLE, 0
-                )
         elif head.start is not None and head.encoding in _ITEM_BYTES and not isinstance(cut.part, Segment):
             return self._read_rows(windows, offset + head.start, head, cut), head.length
         else:
             value, _ = windows.parse(offset, self.whole, head.length, alone)
         return cut.apply(self.kind, value), head.length
+
+    def _read_samples(self, windows: Windows, offset: int, alone: bool, cut: Cut) -> tuple[Packed, int]:
+        wave = self._wave
+        if wave is None or wave.place != (windows, offset, alone):
+            wave = self._wave = StoredWave(windows, offset, alone)
+        bounds = cut.within(self.kind, wave.info)
+        return wave.read(bounds) if self.reads_payloads else codecs.crop(wave.info, bounds), wave.length
 
     def _read_rows(self, windows: Windows, start: int, head: Head, cut: Cut) -> Packed:
         bounds = cut.bounds(self.kind, head.rows, head.cols)
@@ -127,7 +148,7 @@ class Decoder:
 
     def _measure(self, window: Window) -> Head:
         head = self._codec_of(window).measure(window)
-        _require(window, head.length)
+        window.require(head.length)
         return head
 
     def _codec_of(self, window: Window) -> Codec:
@@ -136,16 +157,11 @@ class Decoder:
             raise Incomplete(1)
         if self._codec is None:
             self.settle(codecs.detect(window))
+            self._undecided |= not self.settled
         return self._codec or codecs.codec_for(_UNDECIDED)
 
 
 def _decode(codec: Codec, window: Window) -> tuple[Packed, int]:
     value, length = codec.decode(window)
-    _require(window, length)
+    window.require(length)
     return value, length
-
-
-def _require(window: Window, length: int) -> None:
-    """An object counts only if all of it is there, also when only its header is read."""
-    if length > (len(window.view) if window.left is None else window.left):
-        raise Incomplete(length)

@@ -14,7 +14,7 @@ from kio_client.kernels import ScriptColumns
 from kio_server.engine import commands
 from kio_server.engine.filenames import Filename, parse_input
 from kio_server.engine.files import File, Stamp
-from kio_server.engine.recordings import Recordings, seekable
+from kio_server.engine.recordings import Keep, Recordings, seekable
 from kio_server.engine.sites.base import Site
 from kio_server.engine.streams import Stream
 from kio_server.engine.windows import Seekable
@@ -40,6 +40,8 @@ class Snapshot:
         self.sources: dict[tuple[File | Stream, str], File | None] = {}
         """By script and name. None for one that could not be opened."""
         self._singles = 0
+        # A shell's command may read files that it does not name, so its output is good for this table only.
+        self._sharers = site.scope if site.served else object()
 
     def open(self, member: Member) -> File | Stream:
         return member.file or self.site.open(member.filename)
@@ -55,7 +57,7 @@ class Snapshot:
             if (script, name) not in self.sources:
                 self.sources[script, name] = self._file(script, name)
 
-    def source(self, script: File | Stream, name: str, has_offset: bool, reused: bool) -> Seekable | str:
+    def source(self, script: File | Stream, name: str, has_offset: bool, keep: Keep) -> Seekable | str:
         """The input that a script's line names, or its URL."""
         source: File | Stream | None = self.sources.get((script, name))
         if source is None:
@@ -64,15 +66,15 @@ class Snapshot:
             filename = _listed(name)
             if filename.command and has_offset:
                 raise DataError("a pipe cannot have an offset")
-            if filename.command and reused and not self._is_plain(filename):
-                return self._recordings.of_command(self.site, filename.command, script)
+            if filename.command and keep and not self._is_plain(filename):
+                return self._recordings.of_command(self.site, filename.command, script, self._sharers, keep)
             source = self.site.open(filename, script)
             if isinstance(source, File) and (script, name) in self.sources:
                 raise ChangedError(f"{name} appeared after the table was opened. Open the table again")
             if isinstance(source, File) and has_offset:
                 source = self.sources.setdefault((script, name), source) or source
-        if isinstance(source, File) and source.gzipped and (has_offset or reused):
-            return self._recordings.of_file(source, self.site.limits)
+        if isinstance(source, File) and source.gzipped and (has_offset or keep):
+            return self._recordings.of_file(source, self.site.limits, Keep.ALL if has_offset else keep)
         return seekable(source, self.site.limits)
 
     def is_current(self) -> bool:

@@ -21,7 +21,7 @@ from kio_server.engine.entries import EntryReader, Stretch
 from kio_server.engine.files import File
 from kio_server.engine.index import Counted, Index
 from kio_server.engine.objects import Decoder
-from kio_server.engine.recordings import Recordings
+from kio_server.engine.recordings import Keep, Recordings
 from kio_server.engine.scripts import numbered, read_script
 from kio_server.engine.sites.base import Site
 from kio_server.engine.snapshots import Member, Snapshot
@@ -168,7 +168,7 @@ class Table:
                     raise malformed[1]
                 behind = max(behind - len(catalog), 0)
 
-        reader = EntryReader(self._site, decoder, self._ref.permissive)
+        reader = EntryReader(self._site, decoder, self._ref.permissive, Keep.NOTHING)
         with closing(read_script(script, self._site.limits)) as pieces:
             for batch in reader.batches(stretches(pieces)):
                 yield batch, done + reader.done

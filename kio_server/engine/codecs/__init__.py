@@ -6,11 +6,12 @@ from kio_server.engine.codecs.encodings import plain, sample_rate
 from kio_server.engine.codecs.pcm import Pcm
 from kio_server.engine.codecs.ranges import Bounds, Range, crop, segment_bounds
 from kio_server.engine.codecs.table import codec_for
-from kio_server.engine.codecs.waves import pcm_layout
+from kio_server.engine.codecs.waves import Compressed, is_wave, wave_layout
 
 __all__ = [
     "Bounds",
     "Codec",
+    "Compressed",
     "Head",
     "Incomplete",
     "Pcm",
@@ -20,8 +21,9 @@ __all__ = [
     "crop",
     "detect",
     "is_object",
-    "pcm_layout",
+    "is_wave",
     "plain",
     "sample_rate",
     "segment_bounds",
+    "wave_layout",
 ]

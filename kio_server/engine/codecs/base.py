@@ -29,6 +29,11 @@ class Window(NamedTuple):
         """No bytes follow the view."""
         return self.left == len(self.view)
 
+    def require(self, length: int) -> None:
+        """An object counts only if all of it is there, also when only its header is read."""
+        if length > (len(self.view) if self.left is None else self.left):
+            raise Incomplete(length)
+
 
 class Incomplete(Exception):
     """The object is at least `needed` bytes long, which is more than the window holds."""

@@ -12,15 +12,15 @@ from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, wrapped
 from kio_server.engine.codecs.encodings import AUDIO_INFO, sample_rate
 from kio_server.engine.codecs.kind_codec import KindCodec
-from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_of, mismatch, misread
+from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_in, marker_of, mismatch, misread
 from kio_server.engine.codecs.pcm import Pcm
 from kio_server.engine.codecs.ranges import Bounds
 
 _WHAT = "the wave"
 
 
-class _Compressed(NamedTuple):
-    """A file that lies from `start` to the end of its object, and can only be decoded whole."""
+class Compressed(NamedTuple):
+    """A file that lies from `start` to the end of its object."""
 
     start: int
     length: int
@@ -33,7 +33,7 @@ class _Compressed(NamedTuple):
         return (flac.decode if self.info else flac.decode_other)(view, window.limit)
 
 
-def _file(window: Window) -> Pcm | _Compressed:
+def _file(window: Window) -> Pcm | Compressed:
     if wav.OPENING.match(window.view):
         return wav.layout(window)
     marker = marker_of(window)
@@ -49,16 +49,17 @@ def _file(window: Window) -> Pcm | _Compressed:
     need(window, flac.STREAM_INFO_END, _WHAT)
     if window.left is None:
         raise Incomplete(len(window.view) + 1, _WHAT)
-    return _Compressed(0, window.left, flac.stream_info(window.view))
+    return Compressed(0, window.left, flac.stream_info(window.view))
 
 
-def _locate(window: Window) -> Pcm | _Compressed:
+def wave_layout(window: Window) -> Pcm | Compressed:
+    """From a wave's header, where its samples lie, so that a part can be read alone."""
     if marker_of(window) is not AUDIO:
         return _file(window)
     start, length = wrapped(window, len(AUDIO.prefix), _WHAT)
     inner = Window(window.view[start:length], length - start, True, window.limit)
     if flac.OTHER_FORMATS.match(inner.view):
-        return _Compressed(start, length, None)
+        return Compressed(start, length, None)
     need(window, min(start + 4, length), _WHAT)
     cut = DataError("the audio file inside the entry is cut short")
     try:
@@ -72,15 +73,15 @@ def _locate(window: Window) -> Pcm | _Compressed:
     return file._replace(start=start + file.start, length=length)
 
 
-def pcm_layout(window: Window) -> Pcm | None:
-    """From a wave's header, where its samples lie, so that a part can be read alone; None if compressed."""
-    file = _locate(window)
-    return file if isinstance(file, Pcm) else None
+def is_wave(view: memoryview) -> bool:
+    """Whether a file that begins so is audio."""
+    marker = marker_in(view)
+    return marker.kind == "wave" if marker else bool(wav.OPENING.match(view))
 
 
 def _describe(window: Window) -> tuple[Head, bytes]:
     """A wave's head and its AUDIO_INFO. Only a compressed file that does not give its length is decoded."""
-    file = _locate(window)
+    file = wave_layout(window)
     if isinstance(file, Pcm):
         head = Head(file.encoding, file.samples, file.channels, file.length)
         return head, AUDIO_INFO.pack(file.rate, file.width, file.big_endian)
@@ -96,10 +97,10 @@ def _describe(window: Window) -> tuple[Head, bytes]:
 
 
 class WaveCodec(KindCodec):
-    """`Head.start` is never set, because packed audio begins with its rate. `pcm_layout` stands in for it."""
+    """`Head.start` is never set, because packed audio begins with its rate. See `wave_layout`."""
 
     def decode(self, window: Window) -> tuple[Packed, int]:
-        file = _locate(window)
+        file = wave_layout(window)
         if not isinstance(file, Pcm):
             return file.decode(window), file.length
         need(window, file.length, _WHAT)

@@ -16,9 +16,9 @@ from kio_server.engine.codecs import (
     Window,
     codec_for,
     crop,
-    pcm_layout,
     plain,
     sample_rate,
+    wave_layout,
 )
 from tests.support.windows import (
     CASES,
@@ -103,7 +103,7 @@ def test_uncompressed_audio_as_libsndfile_reads_it(form):
     np.testing.assert_equal(samples(value), as_soundfile_reads(stored))
     assert_cuts_are_incomplete("wave", stored)
 
-    pcm, bounds = pcm_layout(whole(stored)), Bounds(3, 9, 1, 2)
+    pcm, bounds = wave_layout(whole(stored)), Bounds(3, 9, 1, 2)
     assert owned(pcm.value(stored[slice(*pcm.span(bounds))], bounds)) == owned(crop(value, bounds))
     info = struct.pack("<III", 8000, pcm.width, "BIG" in form)
     assert codec_for("wave_info").decode(Window(memoryview(stored)[: pcm.start], None)) == (
@@ -192,7 +192,7 @@ def test_flac(subtype):
         np.testing.assert_equal(samples(value), as_soundfile_reads(file))
         assert codec_for("wave").measure(whole(stored, alone)) == (*value[:3], length, None)
         assert length == len(stored)
-        assert pcm_layout(whole(stored, alone)) is None
+        assert wave_layout(whole(stored, alone)).info.rate == 8000
         with pytest.raises(LimitError):
             codec_for("wave").decode(whole(stored, alone, limit=20_000))
     with pytest.raises(DataError, match="cannot be an entry of an archive"):

@@ -5,25 +5,42 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
+import sys
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
 
 from kio_client import _cancellation
 
 _T = TypeVar("_T")
 
+_IDLE_SECONDS = 30.0
+_idle: list[SimpleQueue[Callable[[], object]]] = []
+"""The inboxes of the threads that have nothing to do."""
+os.register_at_fork(after_in_child=_idle.clear)
 
-def _renew() -> None:
-    """Threads are made only while all others are busy, so slow work never makes quick work wait."""
-    global _pool
-    _pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="kio")
+
+def _in_thread(task: Callable[[], object]) -> None:
+    """Never queues behind other work. Unlike an executor it takes no lock, so a finalizer may call it."""
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="kio", daemon=True).start()
+    inbox.put(task)
 
 
-_pool: ThreadPoolExecutor
-_renew()
-os.register_at_fork(after_in_child=_renew)
+def _work(inbox: SimpleQueue[Callable[[], object]]) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)()
+            _idle.append(inbox)
+        except Empty:
+            with suppress(ValueError):  # it was picked just now
+                return _idle.remove(inbox)
 
 
 class Job:
@@ -33,29 +50,50 @@ class Job:
         self._abandoned = threading.Event()
         self._context = contextvars.copy_context()
         self._context.run(_cancellation.abandoned.set, self._abandoned)
-        self._last: Future[Any] | None = None
+        self._running = threading.Lock()
 
     def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
         """The step before must have finished."""
-        self._last = running = _pool.submit(self._context.run, step)
-        future = asyncio.wrap_future(running)
-        future.add_done_callback(_retrieve)
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self._running.acquire()
+        try:
+            _in_thread(partial(self._run, step, future))
+        except BaseException:
+            self._running.release()
+            raise
         return future
 
     def abandon(self, clean_up: Callable[[], object] = lambda: None) -> None:
         """Tells the running step to stop, and cleans up in a thread once it has. Does not wait."""
-        self._abandoned.set()
 
-        def follow(_: object = None) -> None:
-            try:
-                _pool.submit(clean_up)
-            except RuntimeError:  # the interpreter is exiting
+        def follow() -> None:
+            self._abandoned.set()
+            with self._running:
                 clean_up()
 
-        if self._last is None:
-            follow()
-        else:
-            self._last.add_done_callback(follow)
+        if not sys.is_finalizing():
+            _in_thread(follow)
+
+    def _run(self, step: Callable[[], _T], future: asyncio.Future[_T]) -> None:
+        try:
+            outcome = partial(_succeed, future, self._context.run(step))
+        except BaseException as error:
+            outcome = partial(_fail, future, error)
+        self._running.release()
+        with suppress(RuntimeError):  # the loop is closed
+            future.get_loop().call_soon_threadsafe(outcome)
+        del outcome, future  # an error's traceback holds this frame
+
+
+def _succeed(future: asyncio.Future[_T], result: _T) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+def _fail(future: asyncio.Future[_T], error: BaseException) -> None:
+    if not future.done():
+        future.set_exception(error)
+        future.exception()  # or asyncio logs it, if nobody awaits the step any more
 
 
 async def run(work: Callable[[], _T]) -> _T:
@@ -91,12 +129,7 @@ class Ahead(Generic[_T]):
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._job.abandon(self._items.close)
+            if self._items.gi_frame is not None:  # type: ignore[attr-defined]
+                self._job.abandon(self._items.close)
 
     __del__ = close
-
-
-def _retrieve(future: asyncio.Future[_T]) -> None:
-    """Keeps asyncio from logging the error of a step that nobody awaits any more."""
-    if not future.cancelled():
-        future.exception()

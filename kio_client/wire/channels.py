@@ -22,7 +22,6 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would divert even 127.0.0.1
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
-    ("SingleThreadedUnaryStream", 1),  # read in the caller's thread, with no hand-over from one of grpc's
 ]
 _REFUSALS: dict[grpc.StatusCode, type[KioError]] = {
     grpc.StatusCode.UNAUTHENTICATED: AccessError,
@@ -45,6 +44,10 @@ class Address(NamedTuple):
 
 class Lost(Exception):
     """The call ended with no answer from kio: the server is down, silent or cut off."""
+
+
+class Interrupted(Lost):
+    """A fork ended the call, through no fault of the server's."""
 
 
 class Channel:
@@ -74,11 +77,11 @@ class Channel:
                 )
                 self._methods[method] = shape(method if "/" in method else f"/{messages.SERVICE}/{method}")
             call = self._methods[method](request, metadata=self._metadata)
-        wait = Wait(self._options.silence_timeout, call.cancel)
+        wait = Wait(self._options.silence_timeout, call.cancel, resumable=isinstance(request, bytes))
         try:
             while True:
                 if os.getpid() != self._pid:
-                    raise Lost("the call was made before a fork")
+                    raise Interrupted("the call was made before a fork")
                 with wait:
                     answer = next(call, None)
                 if answer is None:
@@ -87,6 +90,8 @@ class Channel:
                     yield answer
         except grpc.RpcError as error:
             _cancellation.check()
+            if wait.interrupted:
+                raise Interrupted("the process forked") from None
             raise self._translated(error, wait.timed_out) from None
         finally:
             if os.getpid() == self._pid:

@@ -22,7 +22,7 @@ from kio_client import _cancellation
 from kio_client._errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
 from kio_client._options import Options
 from kio_client._specifiers import Host
-from kio_client.wire.channels import Address, Channel, Lost, channel_to, discard
+from kio_client.wire.channels import Address, Channel, Interrupted, Lost, channel_to, discard
 
 _T = TypeVar("_T")
 
@@ -86,7 +86,7 @@ class Replicas:
                 channel, record = channel_to(address, self._options), _records[address]
                 heard = time.monotonic()
                 try:
-                    with closing(attempt(channel)) as answers:
+                    with closing(self._across_forks(attempt, channel)) as answers:
                         for answer in answers:
                             record.note_answer()
                             pinned, since, pause = True, None, _FIRST_PAUSE
@@ -118,6 +118,15 @@ class Replicas:
                 raise _failure(failures, refusals, time.monotonic() - since)
             _cancellation.sleep(min(pause * _jitter.uniform(0.5, 1.5), left))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _across_forks(
+        self, attempt: Callable[[Channel], Generator[_T, None, None]], channel: Channel
+    ) -> Generator[_T, None, None]:
+        while True:
+            try:
+                return (yield from attempt(channel))
+            except Interrupted:
+                channel = channel_to(channel.address, self._options)
 
     def _addresses(self, failures: dict[Address | Host, Exception], fresh: bool) -> list[Address]:
         addresses = []

@@ -1,8 +1,11 @@
 """The one way to be inside grpc: a wait that a fork lets finish, and that silence cuts short.
 
 A fork in the middle of a read leaves grpc's locks held in the child, so a fork waits for the reads under way.
-That is brief, since a server speaks four times a second. A deadline would cover a whole stream and punish a
-slow consumer; the watchdog counts only the time spent waiting for one message.
+That is brief, since a server speaks four times a second. It then cancels the calls that can resume from a
+cursor, since grpc holds up each fork for a second while any call is open.
+
+A deadline would cover a whole stream and punish a slow consumer. The watchdog counts only the time spent
+waiting for one message.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 
 from kio_client import _cancellation
@@ -20,8 +24,11 @@ _TICK = 0.1
 class Wait:
     """`with Wait(...)` around each call into grpc that may block. It can be entered again and again."""
 
-    def __init__(self, seconds: float = 0.0, cancel: Callable[[], object] | None = None) -> None:
-        self.timed_out = False
+    def __init__(
+        self, seconds: float = 0.0, cancel: Callable[[], object] | None = None, resumable: bool = False
+    ) -> None:
+        self.timed_out = self.interrupted = False
+        self.resumable = resumable
         self._seconds = seconds
         self._cancel = cancel
         self._ticks = 0
@@ -41,11 +48,16 @@ class Wait:
             self.timed_out = True
             self._cancel()
 
+    def interrupt(self) -> None:
+        if self._cancel:
+            self.interrupted = bool(self._cancel()) or self.interrupted
+
 
 class _Room:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._inside: set[Wait] = set()
+        self._resumable: weakref.WeakSet[Wait] = weakref.WeakSet()
         self._forks = 0
         self._watched = False
 
@@ -54,6 +66,8 @@ class _Room:
             while self._forks:
                 self._changed.wait()
             self._inside.add(wait)
+            if wait.resumable:
+                self._resumable.add(wait)
             if not self._watched:
                 self._watched = True
                 threading.Thread(target=self._watch, name="kio-watchdog", daemon=True).start()
@@ -69,6 +83,8 @@ class _Room:
             self._forks += 1
             while self._inside:
                 self._changed.wait()
+            for wait in list(self._resumable):
+                wait.interrupt()
 
     def reopen(self) -> None:
         with self._changed:

@@ -16,12 +16,13 @@ class Shelf:
         self._tables = Cache[Table]("tables", limits.max_index_bytes)
         self._recordings = Recordings(limits)
 
-    def table(self, site: Site, ref: TableRef, version: bytes = b"") -> Table:
+    def table(self, site: Site, ref: TableRef, version: bytes = b"", opening: bool = False) -> Table:
         """The table as it is now, or at `version`. Raises ChangedError if the files are another version."""
 
         def usable(table: Table) -> bool:
-            # A pinned call needs no look at every file: each read checks the file that it touches.
-            return (bool(version) and not table.stale and table.has_version(version)) or table.is_current()
+            # Once a table is open, a call needs no look at every file: each read checks the one it touches.
+            trusted = bool(version) and not opening and not table.stale
+            return (trusted and table.has_version(version)) or table.is_current()
 
         try:
             table = self._tables.get(

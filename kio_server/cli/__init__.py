@@ -12,12 +12,15 @@ from kio_client import KioError, UsageError, __version__, kernels
 from kio_server.cli import terminal
 from kio_server.cli.copy import copy
 from kio_server.cli.demo import demo
+from kio_server.cli.health import health
 from kio_server.cli.info import info
 from kio_server.cli.ls import ls
 from kio_server.cli.serve import serve
 
 
-@click.group(commands=[serve, ls, info, copy, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[serve, ls, info, copy, health, demo], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.ENGINE})")
 def kio() -> None:
     """Serve, inspect and copy Kaldi tables. A kio:// URL works wherever a path does."""

@@ -32,6 +32,7 @@ If the recipe has moved, add --map OLD=NEW."""
 def demo() -> None:
     """Serve a small sample of real speech features, and stream it through the client."""
     command = [sys.executable, "-m", "kio_server.cli", "serve", str(SAMPLE), "--port", "0"]
+    command += ["--log-level", "warning"]
     # The user's own settings, such as a token file, are not meant for this server.
     environment = {
         name: value for name, value in os.environ.items() if name == "KIO_KERNELS" or name[:4] != "KIO_"

@@ -1,54 +1,89 @@
-"""`kio serve`."""
+"""`kio serve`. What only a server needs is imported once it runs, so that other commands start quickly."""
 
 from __future__ import annotations
 
-import asyncio
+import logging
+import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kio_client._specifiers import DEFAULT_PORT, Host
+from kio_client._errors import UsageError
+from kio_client._specifiers import Host
+from kio_server.cli import settings as sources
 from kio_server.cli import terminal
+from kio_server.cli.settings import Settings
+
+if TYPE_CHECKING:
+    from kio_server.service.server import Node
+
+_log = logging.getLogger("kio")
 
 
-@click.command()
-@click.argument("root")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=DEFAULT_PORT,
-    show_default=True,
-    help="0 picks a free one.",
-)
-@click.option(
-    "--also", multiple=True, metavar="DIR", help="A folder that scripts and symlinks may lead into."
-)
-@click.option(
-    "--map", "maps", multiple=True, metavar="OLD=NEW", help="Rewrite a prefix in scripts and symlinks."
-)
-@click.option("--writable", multiple=True, metavar="SUBDIR", help="A folder that clients may write in.")
-@click.option("--allow-command", multiple=True, metavar="NAME", help="A program that scripts' pipes may run.")
-def serve(
-    root: str,
-    host: str,
-    port: int,
-    also: tuple[str, ...],
-    maps: tuple[str, ...],
-    writable: tuple[str, ...],
-    allow_command: tuple[str, ...],
-) -> None:
-    """Serve the tables under ROOT. Once it accepts calls, one line on stdout ends in its URL."""
-    from kio_server.engine.sites.served import ServedSite
-    from kio_server.service import server
+@click.command(params=sources.parameters())
+def serve(**flags: Any) -> None:
+    """Serve the tables under ROOT. Once it accepts calls, one line on stdout ends in its URL.
 
-    pairs = [each.partition("=")[::2] for each in maps]
-    if not all(old and new for old, new in pairs):
-        raise click.BadParameter("it has the form OLD=NEW", param_hint="--map")
-    site = ServedSite(root, also=also, maps=dict(pairs), writable=writable, programs=allow_command)
+    Each flag is also a variable, as KIO_TOKEN_FILE is --token-file, and a key of the --config file. A flag
+    wins over a variable, and a variable over the file. In a variable, `:` separates the items of a list.
+    """
+    settings = sources.gather(flags, os.environ)
+    from kio_server.service import logs, workers
 
-    def announce(address: Host) -> None:
-        terminal.show(f"serving {root} at kio://{address}")
+    logs.configure(settings.log_format, settings.log_level)
+    if flags["tls_cert"] is None and os.environ.get("KIO_TLS_CERT"):
+        _log.info("the certificate is KIO_TLS_CERT's. If that is meant for clients, pass --tls-cert")
+    node = _node(settings)
+
+    def announce() -> None:
+        address = Host(settings.host.strip("[]"), node.port.address.port)
+        terminal.show(f"serving {settings.root} at {'kios' if node.tls else 'kio'}://{address}")
         sys.stdout.flush()
 
-    asyncio.run(server.serve(site, Host(host.strip("[]"), port), announce))
+    workers.run(node, settings.workers, announce)
+
+
+def _node(settings: Settings) -> Node:
+    """Finds every mistake before anything listens."""
+    from kio_server.engine.sites.served import ServedSite
+    from kio_server.service import ports
+    from kio_server.service.access import Gate
+    from kio_server.service.server import Node
+    from kio_server.service.tls import read_tls
+    from kio_server.service.tokens import read_tokens
+
+    tokens = read_tokens(settings.token_file) if settings.token_file else None
+    tls = read_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
+    address = ports.resolve(Host(settings.host.strip("[]"), settings.port))
+    if not address.is_loopback:
+        _guard(settings)
+    site = ServedSite(
+        settings.root,
+        also=settings.also,
+        maps=dict(settings.map),
+        writable=settings.writable,
+        programs=settings.allow_command,
+        limits=settings.limits,
+        secrets=filter(None, (settings.token_file, settings.tls_key, settings.config)),
+    )
+    gate = Gate(site, tokens)
+    port = ports.Port(address, shared=settings.workers > 1)
+    scrapes = None
+    if settings.metrics_port is not None:
+        scrapes = ports.listen(address._replace(port=settings.metrics_port), "--metrics-port")
+        _log.info("metrics are at http://%s/metrics", Host(*scrapes.getsockname()[:2]))
+    return Node(gate, settings.limits, port, tls, scrapes, settings.drain_seconds)
+
+
+def _guard(settings: Settings) -> None:
+    if not (settings.token_file or settings.tls_client_ca):
+        risk = f"anyone who can reach {settings.host} may read {settings.root}"
+        if not settings.insecure:
+            raise UsageError(
+                f"{risk}. Add --token-file, or --tls-client-ca for client certificates, "
+                "or --insecure if that is what you want"
+            )
+        _log.warning("--insecure: %s", risk)
+    elif not settings.tls_cert:
+        _log.warning("tokens cross the network as plain text. Add --tls-cert and --tls-key")

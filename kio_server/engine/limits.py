@@ -27,6 +27,13 @@ class Limits:
     """Running at once."""
     max_command_seconds: float = 300.0
     max_command_bytes: int = 2 * GIB
+    max_request_keys: int = 1_000_000
+    max_request_bytes: int = 64 * MIB
+    max_streams: int = 1024
+    max_inflight_bytes: int = 8 * GIB
+    """Of all that calls have reserved through `memory`."""
+    max_stall_seconds: float = 10.0
+    """For a silent client to keep bytes in flight that others wait for."""
 
     def enforce(self, limit: str, amount: float, what: str) -> None:
         """Raises LimitError if `amount` is past the field called `limit`."""

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from kio_client._batch import BATCH_BYTES, Buffer
 from kio_client._errors import KioError
-from kio_server.engine import codecs
+from kio_server.engine import codecs, memory
 from kio_server.engine.cache import Cache
 from kio_server.engine.filenames import Filename
 from kio_server.engine.files import File, stamp_of
@@ -30,6 +30,7 @@ class Recording:
         with closing(expanded(source, limits)) as stream:
             while piece := stream.read(BATCH_BYTES):
                 limits.enforce("max_entry_bytes", len(data) + len(piece), f"the content of {self.name}")
+                memory.reserve(len(data) + len(piece))
                 data += piece
         self._data = memoryview(data).toreadonly()
         self.size = self.nbytes = len(data)

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from kio_client._batch import BATCH_BYTES, Buffer
 from kio_client._errors import DataError, KioError
+from kio_server.engine import memory
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.limits import Limits
 from kio_server.engine.streams import Stream
@@ -39,6 +40,7 @@ class Windows:
     def _begin(self, size: int | None, limits: Limits) -> None:
         self.size = size
         self.limits = limits
+        self._largest_read = min(limits.max_entry_bytes, limits.max_inflight_bytes)
         self._start = 0
         self._view = memoryview(b"")
 
@@ -52,7 +54,9 @@ class Windows:
         """Gets `needed` bytes at hand, if there are as many. If that takes a read, it asks for `wanted`."""
         if not self._start <= offset <= self._start + len(self._view) - needed:
             # A small limit also shrinks the reads, so that no entry slips past it inside one.
-            self._read(offset, needed, max(needed, min(wanted, self.limits.max_entry_bytes)))
+            wanted = max(needed, min(wanted, self._largest_read))
+            memory.reserve(wanted)
+            self._read(offset, needed, wanted)
 
     def extend(self, offset: int, short: Incomplete, wanted: int) -> None:
         """Answers a codec that wants more of the object at `offset`. Raises if there cannot be more."""
@@ -68,7 +72,7 @@ class Windows:
         if needed == len(window.view) + 1:
             wanted = max(wanted, 2 * needed)
             if needed > BATCH_BYTES:
-                needed = max(needed, min(wanted, self.limits.max_entry_bytes))
+                needed = max(needed, min(wanted, self._largest_read))
         self.load(offset, needed, wanted)
 
     def parse(self, offset: int, step: Callable[[Window], _T], wanted: int, alone: bool = False) -> _T:

@@ -1,4 +1,4 @@
-"""What each reading call answers, as the bytes of its messages. These block, and run in threads."""
+"""What each reading call answers: batches, or other messages as bytes. These block, and run in threads."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections.abc import Generator
 from contextlib import closing
 
 from kio_client._backend import Batches, Detail
+from kio_client._batch import Batch
 from kio_client._errors import UsageError
 from kio_client._keys import to_bytes, to_text
-from kio_client.wire import batches, messages
+from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
-from kio_server.engine import codecs, singles
+from kio_server.engine import codecs, memory, singles
 from kio_server.engine.shelf import Shelf
 from kio_server.engine.sites.base import Site
 from kio_server.engine.tables import Table, version_in
 
-Messages = Generator[bytes, None, None]
+Messages = Generator[Batch | bytes, None, None]
 
 _FILES_IN_A_MESSAGE = 4096
 
@@ -23,39 +24,47 @@ _FILES_IN_A_MESSAGE = 4096
 def read(site: Site, shelf: Shelf, request: pb.ReadRequest) -> Messages:
     table = _table(site, shelf, request.table, request.cursor)
     entries = table.scan if request.indexed else table.stream
-    yield from _serialized(entries(Detail.VALUES, request.cursor), request.plain)
+    yield from _as_asked(entries(Detail.VALUES, request.cursor), request.plain)
 
 
 def list_keys(site: Site, shelf: Shelf, request: pb.ListRequest) -> Messages:
     table = _table(site, shelf, request.table, request.cursor)
     entries = table.scan if request.indexed else table.stream
-    yield from _serialized(
-        entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor), plain=False
-    )
+    yield from entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor)
 
 
 def fetch(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Messages:
     if request.detail not in pb.Detail.values():
         raise UsageError(f"detail number {request.detail} is unknown to this version of kio")
+    count = max(len(request.keys), len(request.parts))
+    site.limits.enforce("max_request_keys", count, f"a request for {count:,} keys")
     table = _table(site, shelf, request.table, request.cursor)
     parts = [messages.part_from_wire(part) for part in request.parts]
     entries = table.fetch(
         request.keys[:], parts, Detail(request.detail), request.skip_missing, request.cursor
     )
-    yield from _serialized(entries, request.plain)
+    yield from _as_asked(entries, request.plain)
 
 
 def describe(site: Site, shelf: Shelf, request: pb.DescribeRequest) -> Messages:
-    table = _table(site, shelf, request.table, b"")
+    table = shelf.table(site, messages.table_from_wire(request.table), request.table.version, opening=True)
     entries = len(table) if request.index else None
     yield pb.Description(
         version=table.version, entries=entries, stored_bytes=table.stored_bytes
     ).SerializeToString()
 
 
+def inspect(site: Site, shelf: Shelf, request: pb.InspectRequest) -> Messages:
+    request.table.permissive = True
+    table = _table(site, shelf, request.table, request.cursor)
+    with closing(table.inspect(request.sums, request.cursor)) as found:
+        for findings in found:
+            yield messages.findings_to_wire(findings).SerializeToString()
+
+
 def load(site: Site, shelf: Shelf, request: pb.LoadRequest) -> Messages:
     batch = singles.load(site, to_text(request.path), messages.kind_from_wire(request.kind))
-    yield from batches.serialize(batch.mapped(codecs.plain) if request.plain else batch)
+    yield _plain(batch) if request.plain else batch
 
 
 def browse(site: Site, shelf: Shelf, request: pb.BrowseRequest) -> Messages:
@@ -69,7 +78,12 @@ def _table(site: Site, shelf: Shelf, table: pb.Table, cursor: bytes) -> Table:
     return shelf.table(site, messages.table_from_wire(table), table.version or version_in(cursor))
 
 
-def _serialized(entries: Batches, plain: bool) -> Messages:
+def _as_asked(entries: Batches, plain: bool) -> Messages:
     with closing(entries):
         for batch in entries:
-            yield from batches.serialize(batch.mapped(codecs.plain) if plain else batch)
+            yield _plain(batch) if plain else batch
+
+
+def _plain(batch: Batch) -> Batch:
+    memory.reserve(sum(len(value.data) + codecs.plain_size(value) for value in batch.values()))
+    return batch.mapped(codecs.plain)

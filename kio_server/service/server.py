@@ -4,71 +4,109 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
-import os
+import logging
+import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from kio_client._errors import KioError
-from kio_client._specifiers import Host
 from kio_client.wire import messages
-from kio_server.engine.sites.served import ServedSite
+from kio_server.engine.limits import Limits
+from kio_server.service.access import Gate
+from kio_server.service.metrics import Meter, Metrics
+from kio_server.service.ports import Port
+from kio_server.service.reception import Reception
+from kio_server.service.reflection import reflection_handler
 from kio_server.service.servicer import Servicer
+from kio_server.service.tls import Tls
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+_log = logging.getLogger("kio")
 _OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or two servers would silently share a port
-    ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
     # Finds a client that vanished with its link, and so frees its streams and its writer's lock.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-_DRAIN_SECONDS = 5.0
+_LAST_WORDS_SECONDS = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-async def serve(site: ServedSite, address: Host, on_ready: Callable[[Host], None]) -> None:
-    """Returns after SIGTERM or SIGINT. `on_ready` gets the address, with the port that 0 became."""
-    _keep_buffers_mapped()
-    server = grpc.aio.server(handlers=[Servicer(site).handler()], options=_OPTIONS)
+class Node(NamedTuple):
+    """All that a worker needs. None of it has started grpc, so it may be inherited through a fork."""
+
+    gate: Gate
+    limits: Limits
+    port: Port
+    tls: Tls | None
+    scrapes: socket.socket | None
+    drain_seconds: float
+
+
+async def serve(node: Node, metrics: Metrics, worker: int, on_ready: Callable[[], object]) -> None:
+    """Returns after SIGTERM or SIGINT, once the calls under way have ended or had their time."""
+    _tune_process()
+    stop = asyncio.Event()
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    reception = Reception(node.gate, node.limits, Meter(metrics, worker))
+    server = _listening(node, [Servicer(reception, node.limits).handler(), reflection_handler(reception)])
     checks = health.aio.HealthServicer()
     await checks.set(messages.SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection(
-        (messages.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
-    )
-    _check_address(address)
-    port = server.add_insecure_port(str(address))
+    if node.scrapes:
+        from kio_server.service import scrapes
 
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await scrapes.start(node.scrapes, metrics)
+    watch = asyncio.create_task(reception.watch())
     await server.start()
-    on_ready(address._replace(port=port))
+    on_ready()
+
     await stop.wait()
+    _log.info("draining, for at most %g s", node.drain_seconds)
     await checks.enter_graceful_shutdown()
-    await server.stop(_DRAIN_SECONDS)
+    # It goes on listening meanwhile, so that a health check gets its answer.
+    if cut := await reception.drain(node.drain_seconds):
+        _log.warning("calls that outlasted --drain-seconds are cut off: %d", cut)
+    await server.stop(_LAST_WORDS_SECONDS)
+    await reception.drain(_LAST_WORDS_SECONDS)  # for writers to remove their files
+    watch.cancel()
 
 
-def _check_address(address: Host) -> None:
-    """When grpc cannot bind, it does not say why."""
+def _listening(node: Node, handlers: list[grpc.GenericRpcHandler]) -> grpc.aio.Server:
+    options = [
+        *_OPTIONS,
+        ("grpc.so_reuseport", int(node.port.shared)),  # on by default, and two servers would share a port
+        ("grpc.max_receive_message_length", min(node.limits.max_request_bytes, 2**31 - 1)),
+    ]
+    server, address = grpc.aio.server(handlers=handlers, options=options), str(node.port.address)
+    node.port.release()
     try:
-        family, *_, target = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
-        socket.create_server(target, family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise KioError(
-            f"cannot listen on {address}: {str(cause).lower()}. Choose another --host or --port"
-        ) from None
+        if node.tls:
+            server.add_secure_port(address, node.tls.credentials())
+        else:
+            server.add_insecure_port(address)
+    except RuntimeError:
+        doubt = "Is the port taken, or the key neither RSA nor ECDSA" if node.tls else "Is the port taken"
+        raise KioError(f"cannot listen on {address}. {doubt}? GRPC_VERBOSITY=ERROR shows why") from None
+    return server
 
 
-def _keep_buffers_mapped() -> None:
-    """By default glibc returns each freed megabyte to the kernel, and the next batch faults it in again."""
+def _tune_process() -> None:
+    # A call takes the GIL many times, and would wait 5 ms for each behind a thread that builds an index.
+    sys.setswitchinterval(0.0005)
+    with suppress(ValueError, OSError):  # each client is a descriptor, and 1,024 is a common soft limit
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # By default glibc returns each freed megabyte to the kernel, and the next batch faults it in again.
     with suppress(AttributeError, OSError):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 8 << 20)

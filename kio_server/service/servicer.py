@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from kio_client._batch import Batch
 from kio_client._errors import UsageError
-from kio_client._threads import Ahead, Job
-from kio_client.wire import messages
+from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
+from kio_server.engine import memory
+from kio_server.engine.limits import Limits
 from kio_server.engine.shelf import Shelf
 from kio_server.engine.sites.base import Site
-from kio_server.engine.sites.served import ServedSite
-from kio_server.service import answers, status
+from kio_server.service import answers
+from kio_server.service.calls import Call
+from kio_server.service.reception import Body, Reception
 from kio_server.service.uploads import Upload
 
-_T = TypeVar("_T")
 _Request = TypeVar("_Request", bound=Message)
-Context = grpc.aio.ServicerContext[bytes, bytes]
-
-_HEARTBEAT_SECONDS = 0.25
 
 
 class Servicer:
-    def __init__(self, site: ServedSite) -> None:
-        self._site = site
-        self._shelf = Shelf(site.limits)
+    def __init__(self, reception: Reception, limits: Limits) -> None:
+        self._reception = reception
+        self._meter = reception.meter
+        self._shelf = Shelf(limits)
 
     def handler(self) -> grpc.GenericRpcHandler:
         """With no serializers: messages are made and parsed in the threads."""
@@ -41,60 +41,61 @@ class Servicer:
             "Describe": self._reading(pb.DescribeRequest, answers.describe),
             "Load": self._reading(pb.LoadRequest, answers.load),
             "Browse": self._reading(pb.BrowseRequest, answers.browse),
-            "Write": grpc.stream_stream_rpc_method_handler(self._write),
+            "Write": self._write,
         }
-        return grpc.method_handlers_generic_handler(messages.SERVICE, methods)
+        handlers = {name: self._reception.handler(name, body) for name, body in methods.items()}
+        return grpc.method_handlers_generic_handler(messages.SERVICE, handlers)
 
     def _reading(
         self, request_type: type[_Request], answer: Callable[[Site, Shelf, _Request], answers.Messages]
-    ) -> grpc.RpcMethodHandler[bytes, bytes]:
-        def work(raw: bytes) -> answers.Messages:
-            yield from answer(self._site, self._shelf, _parsed(request_type, raw))
+    ) -> Body:
+        def work(call: Call, raw: bytes) -> Generator[tuple[bytes, int], None, None]:
+            """Each message, with the number of entries that start in it."""
+            memory.keeper.set(call.share.reserve)
+            with closing(answer(call.site, self._shelf, parsed(request_type, raw))) as items:
+                for item in items:
+                    if isinstance(item, Batch):
+                        for number, message in enumerate(batches.serialize(item)):
+                            yield message, 0 if number else len(item)
+                    else:
+                        yield item, 0
+                    call.share.settle()
 
-        async def handle(raw: bytes, context: Context) -> None:
-            ahead = Ahead(work(raw))
+        async def body(call: Call) -> None:
+            if (raw := await call.receive()) is None:
+                raise UsageError("the call has no request, or one past kio serve --max-request-bytes")
+            outgoing = work(call, raw)
+            call.clean_up, step = outgoing.close, partial(next, outgoing, None)
+            coming = call.start(step)
+            while item := await call.result(coming):
+                coming = call.start(step)  # one message ahead of the client
+                await call.send(item[0])
+                self._meter.note_traffic(call.method, len(item[0]), item[1])
+            call.clean_up = None
+
+        return body
+
+    async def _write(self, call: Call) -> None:
+        upload, done = Upload(call.site, call.share), 0
+        call.clean_up = upload.abort
+
+        def take(raw: bytes) -> int:
             try:
-                while (message := await _result(ahead.coming(), context)) is not None:
-                    ahead.advance()
-                    await context.write(message)  # waits while the client does not read
-            finally:
-                ahead.close()
-
-        return grpc.unary_stream_rpc_method_handler(handle)
-
-    async def _write(self, requests: AsyncIterator[bytes], context: Context) -> None:
-        upload, job, done = Upload(self._site), Job(), 0
-
-        def take(raw: bytes) -> None:
-            try:
-                upload.take(_parsed(pb.WriteRequest, raw))
+                return upload.take(parsed(pb.WriteRequest, raw))
             except BaseException:
                 upload.abort()  # before the client hears of it, and perhaps writes again
                 raise
 
-        try:
-            async for raw in requests:
-                await _result(job.start(partial(take, raw)), context)
-                done += 1
-                await context.write(pb.WriteResponse(done=done).SerializeToString())
-                if upload.committed:
-                    return
-            await _result(job.start(upload.abort), context)
-        finally:
-            job.abandon(upload.abort)
+        while not upload.committed and (raw := await call.receive()) is not None:
+            self._meter.note_traffic(call.method, len(raw), await call.result(call.start(partial(take, raw))))
+            done += 1
+            await call.send(pb.WriteResponse(done=done).SerializeToString())
+        await call.result(call.start(upload.abort))
+        call.clean_up = None
 
 
-def _parsed(request_type: type[_Request], raw: bytes) -> _Request:
+def parsed(request_type: type[_Request], raw: bytes) -> _Request:
     try:
         return request_type.FromString(raw)
     except DecodeError:
         raise UsageError(f"the request is no {request_type.DESCRIPTOR.full_name}") from None
-
-
-async def _result(step: asyncio.Future[_T], context: Context) -> _T:
-    """Waits for a step, and keeps telling the client that the server is alive. A failure ends the call."""
-    while not step.done() and (await asyncio.wait([step], timeout=_HEARTBEAT_SECONDS))[1]:
-        await context.write(b"")
-    if isinstance(error := step.exception(), Exception):
-        await status.abort(context, status.as_kio_error(error))
-    return step.result()

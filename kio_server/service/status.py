@@ -10,6 +10,7 @@ from grpc import StatusCode
 
 from kio_client import _errors as errors
 from kio_client.wire import messages
+from kio_server.service.access import Unauthenticated
 
 _log = logging.getLogger("kio")
 _MOST_TEXT = 1024
@@ -23,6 +24,7 @@ _CODES = {
     errors.ChangedError: StatusCode.FAILED_PRECONDITION,
     errors.CommandError: StatusCode.ABORTED,
     errors.AccessError: StatusCode.PERMISSION_DENIED,
+    Unauthenticated: StatusCode.UNAUTHENTICATED,
     errors.BusyError: StatusCode.ABORTED,
     errors.LimitError: StatusCode.RESOURCE_EXHAUSTED,
     errors.UnavailableError: StatusCode.UNAVAILABLE,
@@ -42,5 +44,6 @@ def as_kio_error(error: Exception) -> errors.KioError:
 async def abort(context: grpc.aio.ServicerContext[Any, Any], error: errors.KioError) -> NoReturn:
     # A surrogate in the text would send no status at all, and the client would hang.
     text = str(error).encode("ascii", "backslashreplace")[:_MOST_TEXT].decode()
-    metadata = ((messages.ERROR_METADATA, messages.error_to_wire(error).SerializeToString()),)
+    public = errors.AccessError(str(error)) if isinstance(error, Unauthenticated) else error
+    metadata = ((messages.ERROR_METADATA, messages.error_to_wire(public).SerializeToString()),)
     await context.abort(_CODES.get(type(error), StatusCode.INTERNAL), text, metadata)

@@ -2,7 +2,7 @@
 
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.codecs.detection import detect, is_object
-from kio_server.engine.codecs.encodings import plain, sample_rate
+from kio_server.engine.codecs.encodings import plain, plain_size, sample_rate
 from kio_server.engine.codecs.pcm import Pcm
 from kio_server.engine.codecs.ranges import Bounds, Range, crop, segment_bounds
 from kio_server.engine.codecs.table import codec_for
@@ -23,6 +23,7 @@ __all__ = [
     "is_object",
     "is_wave",
     "plain",
+    "plain_size",
     "sample_rate",
     "segment_bounds",
     "wave_layout",

@@ -91,6 +91,12 @@ def audio(rate: int, samples: NDArray[Any]) -> Packed:
     return Packed(encoding, rows, cols, b"".join((RATE.pack(rate), flat(samples.astype(dtype, copy=False)))))
 
 
+def plain_size(value: Packed) -> int:
+    """About how many new bytes `plain` makes."""
+    expands = value.encoding in (*COMPRESSED, E.HTK, E.TAGGED_INT32, E.AUDIO_INT16)
+    return 4 * value.rows * value.cols if expands else 0
+
+
 def plain(value: Packed) -> Packed:
     """Expands CM, CM2, CM3 and HTK to FLOAT32, TAGGED_INT32 to INT32, and AUDIO_INT16 to AUDIO_FLOAT32."""
     encoding, rows, cols, data = value

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kio_client._batch import Packed
 from kio_client._errors import DataError, LimitError
+from kio_server.engine import memory
 from kio_server.engine.codecs.binary import flat
 from kio_server.engine.codecs.encodings import audio
 from kio_server.engine.codecs.pcm import FULL_SCALE, from_int32, no_samples
@@ -100,6 +101,7 @@ def _md5(samples: NDArray[Any], info: StreamInfo) -> bytes:
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise LimitError(f"the audio expands to more than the limit of {limit:,} bytes for one entry")
+    memory.reserve(size)
 
 
 def _damaged() -> DataError:

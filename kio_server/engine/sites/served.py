@@ -39,8 +39,9 @@ class ServedSite(Site):
         writable: Iterable[str] = (),
         programs: Iterable[str] = (),
         limits: Limits | None = None,
+        secrets: Iterable[str] = (),
     ) -> None:
-        """Raises UsageError for a folder that cannot be served."""
+        """No client may touch the `secrets`. Raises UsageError for a folder that cannot be served."""
         self.limits = limits or Limits()
         self.root = _existing_folder(root)
         self.identity = _identity(self.root)
@@ -49,6 +50,7 @@ class ServedSite(Site):
             for old, new in (maps or {}).items()
         }
         self._readable = (self.root, *map(_existing_folder, also))
+        self._secrets = {os.path.realpath(to_bytes(name)) for name in secrets}
         self._prefixes: tuple[bytes, ...] | None = None
         self._uploads = tuple(map(self._writable_folder, writable))
         self._may_write = True
@@ -63,7 +65,12 @@ class ServedSite(Site):
         site = copy.copy(self)
         site._may_write = may_write
         if prefixes is not None:
-            site._prefixes = tuple(filter(None, (self._real(to_bytes(prefix)) for prefix in prefixes)))
+            try:
+                site._prefixes = tuple(sorted({self._confined(each, to_bytes(each)) for each in prefixes}))
+            except AccessError:
+                raise UsageError(
+                    "a prefix leads outside the served folders; it is relative to the root"
+                ) from None
         return site
 
     def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
@@ -168,6 +175,8 @@ class ServedSite(Site):
                 f"{name} leads outside the served folders; kio serve --also DIR would allow it, "
                 "or --map OLD=NEW if the data has moved"
             )
+        if real in self._secrets:
+            raise AccessError(f"{name} is one of the server's own files, and is not served")
         return real
 
     def _real(self, path: bytes) -> bytes | None:

@@ -1,0 +1,81 @@
+"""The forms that a setting's value takes. A flag, a variable and a file all give it as text."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
+_SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_LARGEST = 1 << 62
+
+
+class Form(NamedTuple):
+    metavar: str
+    expected: str
+    parse: Callable[[str], Any]
+    """Raises ValueError or KeyError."""
+    anchor: Callable[[str, str], str] = lambda folder, text: text
+    """Takes a relative path in the text from a folder."""
+    show: Callable[[Any], str] = str
+
+
+def text(metavar: str) -> Form:
+    return Form(metavar, "some text", _filled)
+
+
+def path(metavar: str) -> Form:
+    return Form(metavar, "a path", _filled, os.path.join)
+
+
+def choice(*words: str) -> Form:
+    return Form("|".join(words), " or ".join(words), lambda word: words[words.index(word.lower())])
+
+
+def _filled(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError
+    return text
+
+
+def _between(low: float, number: float, high: float) -> float:
+    if not low <= number <= high:
+        raise ValueError
+    return number
+
+
+def _size(text: str) -> float:
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError
+    number, prefix, binary, unit = match.groups()
+    scale = (1000 if unit and not binary else 1024) ** (" kmgt".index(prefix.lower()) if prefix else 0)
+    return _between(1, int(_between(0, float(number), _LARGEST) * scale), _LARGEST)
+
+
+def show_size(size: int) -> str:
+    power = max(power for power in range(5) if size % 1024**power == 0)
+    return f"{size // 1024**power}{('', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def _mapping(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    return _filled(old), _filled(new)
+
+
+def _anchored_mapping(folder: str, text: str) -> str:
+    old, new = _mapping(text)
+    return f"{old}={os.path.join(folder, new)}"
+
+
+PORT = Form("PORT", "a port from 0 to 65535", lambda text: _between(0, int(text), 65535))
+COUNT = Form("N", "a whole number, 1 or more", lambda text: _between(1, int(text), _LARGEST))
+SECONDS = Form("SECONDS", "a number of seconds", lambda text: _between(0, float(text), math.inf))
+SIZE = Form("SIZE", "a size such as 4096, 500MB or 2GiB", _size, show=show_size)
+SWITCH = Form("", "true or false", lambda text: _SWITCH[text.lower()])
+MAPPING = Form("OLD=NEW", "of the form OLD=NEW", _mapping, _anchored_mapping)
+PROGRAM = path("NAME")._replace(
+    anchor=lambda folder, name: os.path.join(folder, name) if "/" in name else name
+)

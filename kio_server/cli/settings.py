@@ -1,0 +1,209 @@
+"""The settings of `kio serve`. One table gives the flags, the KIO_* variables and the keys of --config.
+
+A flag wins over a variable, and a variable over the file. A list is replaced whole.
+"""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from kio_client._errors import UsageError, from_os_error
+from kio_client._specifiers import DEFAULT_PORT
+from kio_server.cli import forms
+from kio_server.cli.forms import Form
+from kio_server.engine.limits import Limits
+
+_CONFIG_VERSION = 1
+_OTHER_VARIABLES = ("KIO_CONFIG", "KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS", "KIO_NO_SKIPS")
+_SERVICE_LINK = re.compile(r"KIO_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)=|\w+=(tcp|udp)://")
+
+
+def _setting(form: Form, default: object, help: str) -> Any:
+    """A tuple for a default makes it a list: the flag may be repeated."""
+    return field(default=default, metadata={"form": form, "help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    root: str = _setting(forms.path("ROOT"), "", "The folder to serve.")
+    host: str = _setting(forms.text("HOST"), "127.0.0.1", "The address to listen on.")
+    port: int = _setting(forms.PORT, DEFAULT_PORT, "0 picks a free one.")
+    workers: int = _setting(forms.COUNT, 1, "How many processes share the port. Each has its own limits.")
+    also: tuple[str, ...] = _setting(
+        forms.path("DIR"), (), "A folder that scripts and symlinks may lead into."
+    )
+    map: tuple[tuple[str, str], ...] = _setting(
+        forms.MAPPING, (), "Rewrite a prefix in scripts and symlinks."
+    )
+    writable: tuple[str, ...] = _setting(forms.text("SUBDIR"), (), "A folder that clients may write in.")
+    allow_command: tuple[str, ...] = _setting(forms.PROGRAM, (), "A program that scripts' pipes may run.")
+    token_file: str = _setting(forms.path("FILE"), "", "Lines of TOKEN [read-write] [prefix=DIR]...")
+    tls_cert: str = _setting(forms.path("FILE"), "", "The server's certificate chain, as PEM.")
+    tls_key: str = _setting(forms.path("FILE"), "", "That certificate's key.")
+    tls_client_ca: str = _setting(forms.path("FILE"), "", "Admit only clients that these authorities signed.")
+    insecure: bool = _setting(forms.SWITCH, False, "Listen beyond loopback although anyone may call.")
+    metrics_port: int | None = _setting(forms.PORT, None, "Serve Prometheus metrics on this port of HOST.")
+    drain_seconds: float = _setting(forms.SECONDS, 5.0, "How long calls may go on after SIGTERM.")
+    log_format: str = _setting(forms.choice("text", "json"), "text", "One line for each event, on stderr.")
+    log_level: str = _setting(forms.choice("debug", "info", "warning", "error"), "info", "debug: every call.")
+    limits: Limits = field(default_factory=Limits)
+    config: str = ""
+    """The file that was read, if any."""
+
+
+_LIMIT_HELP = {
+    "max_entry_bytes": "Of one entry.",
+    "max_key_bytes": "Of one key.",
+    "max_line_bytes": "Of one line of a script.",
+    "max_expanded_bytes": "Of one gzipped file, once expanded.",
+    "max_index_bytes": "Of all cached indexes together.",
+    "max_recording_bytes": "Of all cached outputs of commands together.",
+    "max_commands": "Pipelines that run at once.",
+    "max_command_seconds": "Of one pipeline.",
+    "max_command_bytes": "Of one pipeline's output.",
+    "max_request_keys": "In one request.",
+    "max_request_bytes": "Of one message from a client.",
+    "max_streams": "Calls at once. Further clients back off.",
+    "max_inflight_bytes": "Of all large entries on their way. Further clients back off.",
+    "max_stall_seconds": "How long a silent client keeps bytes in flight that others wait for.",
+}
+
+
+class Setting(NamedTuple):
+    name: str
+    form: Form
+    default: object
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "KIO_" + self.name.upper()
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.default, tuple)
+
+    def parsed(self, texts: Iterable[str], place: str, folder: str = "") -> object:
+        """Empty text turns off what is off by default, so that a flag can undo a variable."""
+        values = []
+        for text in texts:
+            if text or self.default:
+                try:
+                    values.append(self.form.parse(self.form.anchor(folder, text)))
+                except (ValueError, KeyError):
+                    raise UsageError(f"{place}: {text!r} is not {self.form.expected}") from None
+        return tuple(values) if self.is_list else values[0] if values else self.default
+
+
+def _table() -> Iterable[Setting]:
+    for each in fields(Settings):
+        if each.metadata:
+            yield Setting(each.name, default=each.default, **each.metadata)
+    for each in fields(Limits):
+        form = {"bytes": forms.SIZE, "seconds": forms.SECONDS}.get(each.name.rpartition("_")[2], forms.COUNT)
+        yield Setting(each.name, form, each.default, _LIMIT_HELP.get(each.name, ""))
+
+
+TABLE = {setting.name: setting for setting in _table()}
+
+
+def parameters() -> list[click.Parameter]:
+    """They give text, or nothing where the user gave nothing."""
+    found: list[click.Parameter] = [
+        click.Argument(["root"], required=False),
+        click.Option(["--config"], metavar="FILE", help="A TOML file of these settings."),
+    ]
+    for name, setting in TABLE.items():
+        flag, (_, form, default, help) = setting.flag, setting
+        if form is forms.SWITCH:
+            found.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=help))
+        elif name != "root":
+            help += f"  [default: {form.show(default)}]" if default else ""
+            found.append(click.Option([flag], metavar=form.metavar, multiple=setting.is_list, help=help))
+    return found
+
+
+def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+    """Raises UsageError for a setting that is unknown or malformed, even where another overrides it."""
+    config = environment.get("KIO_CONFIG", "") if flags.get("config") is None else flags["config"]
+    values: dict[str, Any] = _from_file(config) if config else {}
+    values |= _from_variables(environment)
+    for name, setting in TABLE.items():
+        if (given := flags.get(name)) not in (None, ()):
+            values[name] = setting.parsed(given if setting.is_list else [str(given)], setting.flag)
+    if not values.get("root"):
+        raise UsageError("name the folder to serve: kio serve ROOT, or KIO_ROOT, or `root` in --config")
+    limits = Limits(**{each.name: values.pop(each.name) for each in fields(Limits) if each.name in values})
+    return Settings(**values, limits=limits, config=config)
+
+
+def _from_variables(environment: Mapping[str, str]) -> dict[str, object]:
+    known = {setting.variable: setting for setting in TABLE.values()}
+    values = {}
+    for variable, text in sorted(environment.items()):
+        if not variable.startswith("KIO_") or variable in _OTHER_VARIABLES:
+            continue
+        if _SERVICE_LINK.match(f"{variable}={text}"):
+            raise UsageError(
+                f"{variable} looks like one of the variables that Kubernetes sets for a Service named kio. "
+                "Set `enableServiceLinks: false` in the pod's spec"
+            )
+        if (setting := known.get(variable)) is None:
+            raise _unknown(f"the variable {variable}", variable, [*known, *_OTHER_VARIABLES])
+        if text:
+            values[setting.name] = setting.parsed(text.split(":") if setting.is_list else [text], variable)
+    return values
+
+
+def _from_file(path: str) -> dict[str, object]:
+    document = _read_toml(path)
+    if repr(version := document.pop("version", _CONFIG_VERSION)) != repr(_CONFIG_VERSION):
+        raise UsageError(f"{path} is of version {version!r}, and this kio reads version {_CONFIG_VERSION}")
+    values = {}
+    for key, value in document.items():
+        place = f"{key!r} in {path}"
+        if (setting := TABLE.get(key.replace("-", "_"))) is None:
+            raise _unknown(place, key, [each.flag[2:] for each in TABLE.values()])
+        if setting.name in values:
+            raise UsageError(f"{place} is set twice")
+        if setting.form is forms.MAPPING and isinstance(value, dict):
+            value = [f"{old}={new}" if isinstance(new, str) else new for old, new in value.items()]
+        items = value if setting.is_list and isinstance(value, list) else [value]
+        allowed = str if isinstance(setting.default, str | tuple) else str | int | float
+        if not all(isinstance(item, allowed) for item in items):
+            raise UsageError(f"{place}: {value!r} is not {setting.form.expected}")
+        values[setting.name] = setting.parsed(map(str, items), place, os.path.dirname(path))
+    return values
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        document: dict[str, Any] = tomllib.loads(Path(path).read_bytes().decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"--config: {from_os_error(error, path)}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not TOML in UTF-8: {error}") from None
+    return document
+
+
+def _unknown(place: str, name: str, known: list[str]) -> UsageError:
+    close = difflib.get_close_matches(name, known, 1, cutoff=0.75)
+    advice = f"Did you mean {close[0]}?" if close else "kio serve --help lists them"
+    return UsageError(f"{place} is no setting of kio. {advice}")

@@ -1,0 +1,94 @@
+"""Bytes in flight: the large entries that a worker's calls hold, kept within one budget.
+
+- A call that holds nothing waits its turn.
+- Of the calls that hold something and need more, one may wait, ahead of the rest. The others are refused and
+  so let go. No two holders ever wait for each other.
+- A stream that has delivered a batch gives way to those who wait. Its client resumes from the cursor.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+
+from kio_client import _cancellation
+from kio_client._errors import UnavailableError
+from kio_server.engine.limits import Limits
+
+_PATIENCE_SECONDS = 2.0
+_TICK = 0.1
+
+
+def overloaded() -> UnavailableError:
+    return UnavailableError("the server has too many bytes in flight (kio serve --max-inflight-bytes)")
+
+
+class Budget:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.used = 0
+        self.waiting: deque[Share] = deque()
+        self.changed = threading.Condition()
+
+
+class Share:
+    """What one call holds. One thread at a time uses it."""
+
+    __slots__ = ("_budget", "_needed", "held")
+
+    def __init__(self, budget: Budget) -> None:
+        self.held = 0
+        self._needed = 0
+        self._budget = budget
+
+    def reserve(self, size: int, patient: bool = False) -> None:
+        """Holds `size` bytes for the batch at hand. A `patient` call, which cannot be repeated, waits on.
+
+        Raises LimitError if they can never fit, and UnavailableError if they do not now.
+        """
+        budget = self._budget
+        budget.limits.enforce("max_inflight_bytes", size, f"the memory for an entry, {size:,} bytes,")
+        with budget.changed:
+            if self.held and not self._needed and budget.waiting:
+                raise overloaded()
+            if size > self.held:
+                if not self._fits(size) or (budget.waiting and not self.held):
+                    self._wait(size, math.inf if patient else time.monotonic() + _PATIENCE_SECONDS)
+                self._hold(size)
+        self._needed = max(self._needed, size)
+
+    def settle(self) -> None:
+        """The batch is delivered. The engine refers to it until the next one is, so only then is it free."""
+        if self.held:
+            with self._budget.changed:
+                self._hold(self._needed)
+            self._needed = 0
+
+    def release(self) -> None:
+        self._needed = 0
+        self.settle()
+
+    def _fits(self, size: int) -> bool:
+        return self._budget.used - self.held + size <= self._budget.limits.max_inflight_bytes
+
+    def _wait(self, size: int, deadline: float) -> None:
+        waiting, changed = self._budget.waiting, self._budget.changed
+        if self.held and waiting and waiting[0].held:
+            raise overloaded()
+        (waiting.appendleft if self.held else waiting.append)(self)
+        try:
+            while not (waiting[0] is self and self._fits(size)):
+                _cancellation.check()
+                if time.monotonic() > deadline:
+                    raise overloaded()
+                changed.wait(_TICK)
+        finally:
+            waiting.remove(self)
+            changed.notify_all()
+
+    def _hold(self, size: int) -> None:
+        self._budget.used += size - self.held
+        self.held = size
+        self._budget.changed.notify_all()

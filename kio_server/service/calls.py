@@ -1,0 +1,102 @@
+"""One call: its messages on the event loop, its work in threads, and its end."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import grpc
+
+from kio_client._threads import Job
+from kio_server.engine.sites.base import Site
+from kio_server.service.budget import Share, overloaded
+
+_T = TypeVar("_T")
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_HEARTBEAT_SECONDS = 0.25
+
+
+class Left(Exception):
+    """The client has cancelled the call, or is gone."""
+
+
+class Call:
+    def __init__(self, method: str, context: Context, site: Site, share: Share) -> None:
+        self.method = method
+        self.site = site
+        self.share = share
+        self.clean_up: Callable[[], object] | None = None
+        """Set while there is work to end. It runs in a thread, once the step under way has stopped."""
+        self.stalled_since: float | None = None
+        """Set while it is the client's turn."""
+        self._context = context
+        self._job = Job()
+        self._stopped: Future[None] | None = None
+
+    async def receive(self) -> bytes | None:
+        """None after the client's last message."""
+        self.stalled_since = time.monotonic()
+        message = await self._context.read()
+        self._resume()
+        return message if isinstance(message, bytes) else None
+
+    async def send(self, message: bytes) -> None:
+        """Waits while the client does not read."""
+        self.stalled_since = time.monotonic()
+        try:
+            await self._context.write(message)
+        except grpc.aio.InternalError:
+            raise Left from None
+        self._resume()
+
+    def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
+        return self._job.start(lambda: _forgetfully(step))
+
+    async def result(self, step: asyncio.Future[_T]) -> _T:
+        """Waits for a step, and keeps telling the client that the server is alive."""
+        while not step.done() and (await asyncio.wait([step], timeout=_HEARTBEAT_SECONDS))[1]:
+            await self.send(b"")
+        return step.result()
+
+    def stop(self) -> Future[None]:
+        """Ends the work, without waiting for it. If the client comes back, it hears of an overload."""
+        if self._stopped is None:
+            self._stopped = stopped = Future[None]()
+            clean_up, self.clean_up = self.clean_up, None
+
+            def finish() -> None:
+                try:
+                    if clean_up:
+                        clean_up()
+                finally:
+                    self.share.release()
+                    stopped.set_result(None)
+
+            self._job.abandon(finish)
+        return self._stopped
+
+    @property
+    def is_working(self) -> bool:
+        return bool(self.clean_up or self._stopped or self.share.held)
+
+    def _resume(self) -> None:
+        self.stalled_since = None
+        if self._stopped:
+            raise overloaded()
+
+
+def _forgetfully(step: Callable[[], _T]) -> _T:
+    """An error's frames hold the call's buffers, often in a cycle, after the budget counts them as free."""
+    try:
+        return step()
+    except BaseException as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise

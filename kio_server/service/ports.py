@@ -1,0 +1,64 @@
+"""Claiming a port before grpc does, which would neither say why it failed nor keep other servers off."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+from typing import NamedTuple
+
+from kio_client._errors import KioError
+from kio_client._specifiers import Host
+
+
+class Endpoint(NamedTuple):
+    ip: str
+    port: int
+
+    def __str__(self) -> str:
+        return str(Host(*self))
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.ip).is_loopback
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.ip else socket.AF_INET
+
+
+def resolve(host: Host) -> Endpoint:
+    """One address, IPv4 if there is one. It is looked up once, so what is judged is what listens."""
+    try:
+        found = socket.getaddrinfo(*host, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise KioError(f"cannot listen on {host}: the name does not resolve. Choose another --host") from None
+    return Endpoint(min((str(address[0]) for *_, address in found), key=lambda ip: ":" in ip), host.port)
+
+
+def listen(address: Endpoint, flag: str) -> socket.socket:
+    try:
+        return socket.create_server(address, family=address.family, dualstack_ipv6=address.ip == "::")
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        raise KioError(f"cannot listen on {address}: {cause}. Choose another --host or {flag}") from None
+
+
+class Port:
+    """Held, with nothing listening, until `release`. If it is `shared`, workers may listen meanwhile."""
+
+    def __init__(self, address: Endpoint, shared: bool) -> None:
+        self.shared = shared
+        self._holder = holder = socket.socket(address.family)
+        with listen(address, "--port") as probe:  # fails if any other server has the port
+            self.address = address._replace(port=probe.getsockname()[1])
+            for each in (probe, holder):
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            # The last server's connections may linger. With the option off again, the next probe fails.
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(self.address)
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+
+    def release(self) -> None:
+        """In this process only."""
+        self._holder.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from kio_client._cancellation import abandoned
 from kio_client.training._minibatch import Minibatch, emptied
 from kio_client.training._pipeline import Pipeline
 from kio_client.training._plan import Indices
@@ -107,7 +109,8 @@ class Loader:
             yield from map(self._maker, steps)
             return
         # A thread for each batch, so that their round trips overlap. Reading and decoding release the GIL.
-        threads = ThreadPoolExecutor(self._prefetch, "kio-prefetch")
+        left = threading.Event()
+        threads = ThreadPoolExecutor(self._prefetch, "kio-prefetch", abandoned.set, (left,))
         try:
             orders = (threads.submit(self._maker, step) for step in steps)
             pending = deque(islice(orders, self._prefetch))
@@ -116,6 +119,7 @@ class Loader:
                 pending.extend(islice(orders, 1))
                 yield batch
         finally:
+            left.set()
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _count(self, batch: Minibatch) -> None:

@@ -201,6 +201,25 @@ def test_batches_go_on_unchanged_when_a_replica_is_killed(many, serve):
     assert seen == keys_of(kio.Dataset(many.path).batches(batch_size=4))
 
 
+@pytest.mark.timeout(60)
+def test_leaving_a_loop_ends_its_threads_even_if_they_wait_for_a_server(many, serve):
+    server = serve(many.path)
+    patient = kio.Options(retry_timeout=3600)
+    threads = []
+
+    def kill_the_server(example):
+        threads.append(threading.current_thread())
+        server.stop()
+        return example
+
+    data = kio.Dataset(server.url, options=patient).map(kill_the_server)
+    for _ in data.batches(batch_size=1, prefetch=1):
+        threads[0].join(0.3)
+        assert threads[0].is_alive()
+        break
+    threads[0].join()
+
+
 @pytest.mark.parametrize("transformed", [False, True])
 def test_empty_matrices_pad_and_mixed_dimensions_are_named(root, transformed):
     shapes = {"a": (3, 4), "b": (0, 0), "c": (2, 5)}

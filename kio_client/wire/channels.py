@@ -15,7 +15,7 @@ from kio_client._options import Options
 from kio_client._specifiers import Host
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
-from kio_client.wire.waiting import Wait
+from kio_client.wire.waiting import Wait, guard_forks
 
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would share its parent's connections
@@ -66,6 +66,7 @@ class Channel:
                 self._channel = grpc.secure_channel(target, _credentials(options), [*_CHANNEL_OPTIONS, *name])
             else:
                 self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        guard_forks()
         self._methods: dict[str, Any] = {}
 
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:

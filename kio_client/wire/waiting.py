@@ -15,6 +15,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import cache
 
 from kio_client import _cancellation
 
@@ -103,12 +104,16 @@ class _Room:
                     wait.tick()
 
 
+@cache
+def guard_forks() -> None:
+    """Call once a channel exists. That is when grpc registers its own hook, and the later hook runs first."""
+    os.register_at_fork(before=lambda: _room.close(), after_in_parent=lambda: _room.reopen())
+
+
 def _renew() -> None:
     global _room
     _room = _Room()
 
 
 _room = _Room()
-os.register_at_fork(
-    before=lambda: _room.close(), after_in_parent=lambda: _room.reopen(), after_in_child=_renew
-)
+os.register_at_fork(after_in_child=_renew)

@@ -12,8 +12,9 @@ demo: $(VENVS)/demo/.ready
 test: $(VENVS)/test/.ready
 	$(VENVS)/test/bin/python $(PYTEST) -m "not heavy" $(ARGS)
 
+# The frameworks are installed uncompiled, so Python must be allowed to cache the small part that is imported.
 test-heavy: $(VENVS)/heavy/.ready
-	$(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
 
 lint: $(VENVS)/lint/.ready
 	$(VENVS)/lint/bin/ruff check
@@ -42,7 +43,9 @@ clean:
 
 $(VENVS)/demo/.ready: PACKAGES = -e .
 $(VENVS)/test/.ready: PACKAGES = -e '.[test]' $(PINS)
-$(VENVS)/heavy/.ready: PACKAGES = -e '.[test]' -r tests/requirements-heavy.txt
+$(VENVS)/heavy/.ready: PACKAGES = --no-compile -e '.[test]' -r tests/requirements-heavy.txt
+$(VENVS)/heavy/.ready: BARE_PACKAGES = --no-compile espnet==202511
+$(VENVS)/heavy/.ready: tests/requirements-heavy.txt
 $(VENVS)/lint/.ready: PACKAGES = -e '.[lint,plot]'
 $(VENVS)/bench/.ready: PACKAGES = -e '.[bench]'
 $(VENVS)/protoc/.ready: PACKAGES = grpcio-tools==1.62.3 'setuptools<81'
@@ -50,4 +53,5 @@ $(VENVS)/protoc/.ready: PACKAGES = grpcio-tools==1.62.3 'setuptools<81'
 $(VENVS)/%/.ready: $(SOURCES)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
+	$(if $(BARE_PACKAGES),$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps $(BARE_PACKAGES))
 	touch $@

@@ -1,0 +1,41 @@
+from dataclasses import dataclass
+
+import pytest
+
+from kio_client.wire.channels import Channel
+from tests.support.data_dirs import make_data_dir, read_matrices
+
+
+@pytest.fixture
+def corpus(tmp_path, kaldi):
+    """A data dir whose keys and speakers are not ASCII. Its `feats` are what copy-feats makes of them."""
+    corpus = make_data_dir(tmp_path / "corpus", prefix="Jürgen话")
+    kaldi(f"copy-feats scp:{corpus.path}/feats.scp ark:{tmp_path}/copied.ark")
+    corpus.feats = read_matrices(f"ark:{tmp_path}/copied.ark")
+    return corpus
+
+
+@pytest.fixture
+def corpus_url(corpus, serve):
+    return serve(corpus.path).url
+
+
+@dataclass
+class Call:
+    method: str
+    received: int = 0
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The calls that this process makes to any server, with the bytes of their answers."""
+    calls, call = [], Channel.call
+
+    def noted(channel, method, request):
+        calls.append(note := Call(method))
+        for answer in call(channel, method, request):
+            note.received += len(answer)
+            yield answer
+
+    monkeypatch.setattr(Channel, "call", noted)
+    return calls

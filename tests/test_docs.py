@@ -1,0 +1,62 @@
+"""The manual's Python examples run as they stand, page by page, against a served recipe."""
+
+import gzip
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kio_client as kio
+from kio_server.cli.demo import SAMPLE
+from tests.support.servers import Server
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+
+
+def with_examples():
+    for page in filter(examples, PAGES):
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.heavy] * ("adapters" in examples(page)))
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    root = tmp_path_factory.mktemp("recipe")
+    train = Path(shutil.copytree(SAMPLE, root / "data/train"))
+    feats = dict(kio.read(SAMPLE / "feats.ark"))
+    speakers = {key: f"speaker{number % 2}" for number, key in enumerate(feats)}
+    (train / "utt2spk").write_text("".join(f"{key} {speaker}\n" for key, speaker in speakers.items()))
+    with kio.create(f"ark,scp:{train}/cmvn.ark,{train}/cmvn.scp", "double_matrix") as out:
+        for speaker in sorted(set(speakers.values())):
+            frames = np.vstack([feats[key] for key in feats if speakers[key] == speaker])
+            out[speaker] = [[*frames.sum(0), len(frames)], [*(frames**2).sum(0), 0]]
+    (root / "exp").mkdir()
+    lines = "".join(f"{key}{' 7' * len(matrix)}\n" for key, matrix in feats.items())
+    (root / "exp/ali.1.gz").write_bytes(gzip.compress(lines.encode()))
+    server = Server(root, "--writable", "out")
+    yield server
+    server.stop()
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
+def test_the_examples_run(page, recipe, tmp_path):
+    code = re.sub(r"\bdata[12]\b", recipe.address, examples(page))
+    subprocess.run([sys.executable, "-c", f"__name__ = 'example'\n{code}"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
 from kio_client._batch import Batch
+from kio_client._errors import KioError
 
 Batches = Generator[Batch, None, None]
 """Closing one ends the work behind it."""
@@ -69,6 +70,30 @@ class FileInfo(NamedTuple):
     size: int
 
 
+class Finding(NamedTuple):
+    """What reading one entry in full has shown. tables.proto describes the fields, as it does the next."""
+
+    key: bytes
+    position: int = 0
+    error: KioError | None = None
+    rows: int = 0
+    cols: int = 0
+    sample_rate: int = 0
+    not_finite: int = 0
+    sha256: bytes = b""
+    other_key: bytes = b""
+
+
+class Findings(NamedTuple):
+    """Consecutive entries of one file."""
+
+    kind: str
+    file: str
+    entries: list[Finding]
+    total: int | None = None
+    cursor: bytes = b""
+
+
 class OpenTable(Protocol):
     """A table that is ready for lookups and pinned to the version of its files. Threads may share it."""
 
@@ -119,6 +144,9 @@ class Backend(Protocol):
 
     def open(self, table: TableRef, version: bytes = b"") -> OpenTable:
         """Raises ChangedError, now or on first use, if `version` is given and the files differ from it."""
+
+    def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
+        """What is found of every entry, in file order. The values stay where they lie."""
 
     def load(self, path: str, kind: str) -> Batch:
         """A single object, as one entry with an empty key."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kio_client import _errors
-from kio_client._backend import Part, Rows, Segment, TableRef, Target
+from kio_client._backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
 from kio_client._errors import KioError, UsageError
 from kio_client._keys import to_bytes, to_text
 from kio_client._kinds import KINDS, kind_named
@@ -93,6 +93,33 @@ def target_from_wire(target: pb.Target) -> Target:
     return Target(
         kind_named(kind_from_wire(target.kind)).name, ark, scp, single, target.text, target.permissive
     )
+
+
+def findings_to_wire(findings: Findings) -> pb.Findings:
+    kind, file, entries, total, cursor = findings
+    message = pb.Findings(kind=kind_to_wire(kind), file=to_bytes(file), total=total, cursor=cursor)
+    for entry in entries:
+        message.entries.add(**{**entry._asdict(), "error": entry.error and error_to_wire(entry.error)})
+    return message
+
+
+def findings_from_wire(message: pb.Findings) -> Findings:
+    entries = [
+        Finding(
+            entry.key,
+            entry.position,
+            error_from_wire(entry.error) if entry.HasField("error") else None,
+            entry.rows,
+            entry.cols,
+            entry.sample_rate,
+            entry.not_finite,
+            entry.sha256,
+            entry.other_key,
+        )
+        for entry in message.entries
+    ]
+    total = message.total if message.HasField("total") else None
+    return Findings(kind_from_wire(message.kind), to_text(message.file), entries, total, message.cursor)
 
 
 def error_to_wire(error: KioError) -> pb.Error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
-from kio_client._backend import Batches, Detail, FileInfo, Part, Sink, TableRef, Target
+from kio_client._backend import Batches, Detail, FileInfo, Findings, Part, Sink, TableRef, Target
 from kio_client._batch import Batch
 from kio_client._errors import DataError, UsageError
 from kio_client._keys import to_bytes, to_text
@@ -26,9 +26,18 @@ class RemoteBackend:
         self._replicas = Replicas(url.hosts, url.tls, options)
 
     def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
-        # With several replicas, the first one listed says which data is meant.
-        version = self._describe(table, b"", index=False).version if self._replicas.several else b""
-        yield from _scan(self._replicas, messages.table_to_wire(table, version), detail, indexed=False)
+        yield from _scan(self._replicas, self._to_stream(table), detail, indexed=False)
+
+    def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
+        request = pb.InspectRequest(table=self._to_stream(table), sums=sums)
+
+        def attempt(channel: Channel) -> Generator[Findings, None, None]:
+            with closing(channel.call("Inspect", request.SerializeToString())) as answers:
+                for findings in map(pb.Findings.FromString, answers):
+                    request.cursor = findings.cursor
+                    yield messages.findings_from_wire(findings)
+
+        yield from self._replicas.run(attempt, pinned=bool(request.table.version))
 
     def open(self, table: TableRef, version: bytes = b"") -> RemoteTable:
         description = self._describe(table, version, index=True)
@@ -59,6 +68,11 @@ class RemoteBackend:
 
         (upload,) = self._replicas.run(attempt, pinned=False, in_order=True)
         return upload
+
+    def _to_stream(self, table: TableRef) -> pb.Table:
+        # With several replicas, the first one listed says which data is meant.
+        version = self._describe(table, b"", index=False).version if self._replicas.several else b""
+        return messages.table_to_wire(table, version)
 
     def _describe(self, table: TableRef, version: bytes, index: bool) -> pb.Description:
         request = pb.DescribeRequest(table=messages.table_to_wire(table, version), index=index)

@@ -282,6 +282,52 @@ class FileInfo(_message.Message):
     size: int
     def __init__(self, name: _Optional[bytes] = ..., folder: bool = ..., size: _Optional[int] = ...) -> None: ...
 
+class InspectRequest(_message.Message):
+    __slots__ = ("table", "cursor", "sums")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    cursor: bytes
+    sums: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., cursor: _Optional[bytes] = ..., sums: bool = ...) -> None: ...
+
+class Findings(_message.Message):
+    __slots__ = ("kind", "file", "entries", "total", "cursor")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    kind: Kind
+    file: bytes
+    entries: _containers.RepeatedCompositeFieldContainer[Finding]
+    total: int
+    cursor: bytes
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., file: _Optional[bytes] = ..., entries: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., total: _Optional[int] = ..., cursor: _Optional[bytes] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("key", "position", "error", "rows", "cols", "sample_rate", "not_finite", "sha256", "other_key")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    NOT_FINITE_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    OTHER_KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    position: int
+    error: Error
+    rows: int
+    cols: int
+    sample_rate: int
+    not_finite: int
+    sha256: bytes
+    other_key: bytes
+    def __init__(self, key: _Optional[bytes] = ..., position: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., cols: _Optional[int] = ..., sample_rate: _Optional[int] = ..., not_finite: _Optional[int] = ..., sha256: _Optional[bytes] = ..., other_key: _Optional[bytes] = ...) -> None: ...
+
 class WriteRequest(_message.Message):
     __slots__ = ("target", "flush", "commit", "batch")
     TARGET_FIELD_NUMBER: _ClassVar[int]

@@ -16,10 +16,13 @@ from kio_server.cli.health import health
 from kio_server.cli.info import info
 from kio_server.cli.ls import ls
 from kio_server.cli.serve import serve
+from kio_server.cli.show import show
+from kio_server.cli.verify import verify
 
 
 @click.group(
-    commands=[serve, ls, info, copy, health, demo], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, ls, info, show, verify, copy, health, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.ENGINE})")
 def kio() -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kio_client import kernels
 from kio_client._backend import Detail
-from kio_client._batch import BATCH_BYTES, Batch, Skipped
+from kio_client._batch import BATCH_BYTES, Batch, Buffer, Packed, Skipped
 from kio_client._errors import DataError, KioError, is_skippable, located
 from kio_client._keys import quoted
 from kio_server.engine import codecs
@@ -22,6 +22,9 @@ _LARGE_ENTRY = 128 << 10
 _SMALL_ENTRY = 16 << 10
 """Where only headers are wanted, it is quicker to read through smaller entries than to hop over them."""
 _SHAPES_IN_A_RUN = 4096
+
+Witness = Callable[[bytes, bytes, int, Buffer, Packed], None]
+"""Is shown each entry: its key, the blank after that, and its object's offset, bytes and value."""
 
 
 class Run(NamedTuple):
@@ -37,10 +40,14 @@ class Run(NamedTuple):
 class Archive:
     """One walk over one file."""
 
-    def __init__(self, windows: Windows, decoder: Decoder, offset: int = 0) -> None:
+    def __init__(
+        self, windows: Windows, decoder: Decoder, offset: int = 0, witness: Witness | None = None
+    ) -> None:
         self._windows = windows
         self._decoder = decoder
         self._offset = offset
+        self._witness = witness
+        self._blank = b""
         self._key: bytes | None = None
         """Set while `_offset` is at an object rather than at a key."""
         self._batch, self._starts = Batch(), list[int]()
@@ -83,7 +90,7 @@ class Archive:
         try:
             while True:
                 if self._key is None:
-                    if self._decoder.form:
+                    if self._decoder.form and not self._witness:
                         self._take_plain()
                     if not self._take_key(self._windows.held(self._offset)):
                         return None
@@ -116,12 +123,16 @@ class Archive:
             raise DataError("a key should start here, but these bytes are none. Is this an archive?")
         self._key = key
         # A line end belongs to the object: it is all that an empty vector has.
-        self._offset += len(key) + (delimiter not in b"\r\n")
+        self._blank = delimiter.strip(b"\r\n")
+        self._offset += len(key) + len(self._blank)
         return True
 
     def _take_object(self) -> None:
         assert self._key is not None
-        value, self._last_length = self._decoder.whole(self._windows.held(self._offset))
+        window = self._windows.held(self._offset)
+        value, self._last_length = self._decoder.whole(window)
+        if self._witness:
+            self._witness(self._key, self._blank, self._offset, window.view[: self._last_length], value)
         self._batch.append(self._key, value)
         if self._decoder.detail is not Detail.VALUES:
             self._starts.append(self._offset)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,13 @@ _CHEAP_BYTES = 8 << 10
 """Reading this many bytes in vain costs no more than a system call."""
 _SMALL_ENTRY = 16 << 10
 _ENTRY_OVERHEAD = 16
+
+
+class Entry(NamedTuple):
+    value: Packed
+    windows: Windows | None
+    """Its input, which holds all of the object if all was read. None for a URL."""
+    length: int
 
 
 class _Plan:
@@ -100,6 +108,18 @@ class EntryReader:
             yield from self._flush()
             raise
         yield from self._flush()
+
+    def each(self, catalog: Catalog, rows: Rows) -> Iterator[Entry | KioError]:
+        """Up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
+        plan = _Plan(catalog, rows, ())
+        for i, row in enumerate(rows.tolist()):
+            _cancellation.check()
+            try:
+                value, source = self._value(plan, i), self._input(plan, i)
+            except KioError as cause:
+                yield catalog.located(cause, row)
+            else:
+                yield Entry(value, None if isinstance(source, str) else source, self._last_length)
 
     def _read(self, catalog: Catalog, rows: Rows, parts: Sequence[Part]) -> Iterator[Batch]:
         catalog.check()

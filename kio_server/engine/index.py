@@ -23,7 +23,8 @@ from kio_server.engine.sites.base import Site
 Counted = Iterator[tuple[Batch, int]]
 """Batches, each with how many of the call's entries are dealt with once it is delivered."""
 
-_PROBED_ROWS = 256
+PROBED_ROWS = 256
+"""How many entries are looked into for one that shows the table's kind."""
 
 
 class Index:
@@ -32,7 +33,7 @@ class Index:
     def __init__(self, site: Site, name: str, catalogs: list[Catalog], kind: str, permissive: bool) -> None:
         self._site = site
         self._name = name
-        self._catalogs = catalogs
+        self.catalogs = catalogs
         self._kind = kind
         self._permissive = permissive
         self._starts = list(accumulate(map(len, catalogs), initial=0))
@@ -53,33 +54,37 @@ class Index:
             parts = [part for part, row in zip(parts, rows, strict=False) if row >= 0]
             rows = [row for row in rows if row >= 0]
         rows, parts = rows[done:], parts[done:]
-        if len(self._catalogs) == 1:
-            return self._read([(self._catalogs[0], np.array(rows, np.int64), parts)], detail, done)
+        if len(self.catalogs) == 1:
+            return self._read([(self.catalogs[0], np.array(rows, np.int64), parts)], detail, done)
         stretches: list[Stretch] = []
         start = 0
         for number, group in groupby(rows, self._catalog_number):
             within = np.array(list(group), np.int64) - self._starts[number]
-            stretches.append((self._catalogs[number], within, parts[start : start + len(within)]))
+            stretches.append((self.catalogs[number], within, parts[start : start + len(within)]))
             start += len(within)
         return self._read(stretches, detail, done)
 
     def scan(self, detail: Detail, done: int = 0) -> Counted:
-        for catalog, first in zip(self._catalogs, self._starts, strict=False):
+        for catalog, first in zip(self.catalogs, self._starts, strict=False):
             for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
                 rows = np.arange(start, min(start + BLOCK_ROWS, len(catalog)))
                 if detail is Detail.SHAPES:
                     yield from self._shapes(catalog, rows, first + start)
                 else:
                     yield from self._read([(catalog, rows, ())], detail, first + start)
-        if done <= len(self) and (
-            skipped := [each for catalog in self._catalogs for each in catalog.skipped]
-        ):
+        if done <= len(self) and (skipped := [each for catalog in self.catalogs for each in catalog.skipped]):
             yield Batch(self._kind, skipped=skipped), len(self) + 1
+
+    def locate(self, key: bytes) -> tuple[Catalog, int] | None:
+        """The catalog and the row in which a key is first listed."""
+        [row] = self._keys.find([key])
+        number = self._catalog_number(row)
+        return None if row < 0 else (self.catalogs[number], row - self._starts[number])
 
     def _find(self, keys: Sequence[bytes], skip_missing: bool) -> list[int]:
         rows = self._keys.find(keys)
         if -1 in rows:
-            for catalog in self._catalogs:  # "no such key" is an answer too, and must be of this version
+            for catalog in self.catalogs:  # "no such key" is an answer too, and must be of this version
                 catalog.check()
             if not skip_missing:
                 raise MissingKeyError(f"{self._name} has no key {quoted(keys[rows.index(-1)])}")
@@ -124,9 +129,9 @@ class Index:
         decoder = Decoder("", Detail.SHAPES)
         reader = EntryReader(self._site, decoder, permissive=True, keep=Keep.AUDIO)
         with suppress(KioError):
-            for row in range(min(len(self._catalogs[0]), _PROBED_ROWS)):
+            for row in range(min(len(self.catalogs[0]), PROBED_ROWS)):
                 if not decoder.settled:
-                    list(reader.batches([(self._catalogs[0], np.array([row]), ())]))
+                    list(reader.batches([(self.catalogs[0], np.array([row]), ())]))
         return decoder.kind
 
     def _catalog_number(self, row: int) -> int:
@@ -134,4 +139,4 @@ class Index:
 
     def _place(self, row: int) -> str:
         number = self._catalog_number(row)
-        return self._catalogs[number].place(row - self._starts[number])
+        return self.catalogs[number].place(row - self._starts[number])

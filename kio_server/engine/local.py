@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
-from kio_client._backend import Batches, Detail, FileInfo, Sink, TableRef, Target
+from kio_client._backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target
 from kio_client._batch import Batch
 from kio_server.engine import singles, writers
 from kio_server.engine.limits import LOCAL_LIMITS
@@ -28,6 +28,9 @@ class LocalBackend:
         opened.index()
         opened.require(version)
         return opened
+
+    def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
+        yield from Table(self._site, table._replace(permissive=True), _recordings).inspect(sums)
 
     def load(self, path: str, kind: str) -> Batch:
         return singles.load(self._site, path, kind)

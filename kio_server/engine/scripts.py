@@ -24,7 +24,7 @@ def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.Scri
     """The script's columns, piece by piece. Each piece counts its lines from 1."""
     lines_before = 0
     try:
-        for text in _whole_lines(script, limits):
+        for text in whole_lines(script, limits):
             columns = kernels.scan_script(text)
             if len(columns.keys):
                 _enforce_lengths(text, columns, limits)
@@ -47,7 +47,7 @@ def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, 
     """A script, and its lines as (key, the rest). Raises DataError for a line that has only a key."""
     script = site.open(parse_input(name))
     try:
-        lines = b"".join(_whole_lines(script, site.limits)).splitlines()
+        lines = b"".join(whole_lines(script, site.limits)).splitlines()
     except DataError as error:
         raise located(error, name) from None
     pairs = []
@@ -64,7 +64,7 @@ def key_only(place: str) -> KioError:
     return DataError(f"{place}: the line has a key but no filename. Is this a script, and is it whole?")
 
 
-def _whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+def whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
     """The text, cut at line ends. A last line without one counts only if the input ends well."""
     with closing(expanded(script, limits)) as stream:
         rest, first = b"", True

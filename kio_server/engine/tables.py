@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import numpy as np
 
-from kio_client._backend import Batches, Detail, Part, TableRef
+from kio_client._backend import Batches, Detail, Findings, Part, TableRef
 from kio_client._batch import Batch
 from kio_client._errors import ChangedError, DataError, LimitError, UsageError
 from kio_client._kinds import kind_named
@@ -16,10 +16,12 @@ from kio_client._locks import ForkSafeLock
 from kio_client.kernels import ScriptColumns
 from kio_server.engine import versions
 from kio_server.engine.archives import Archive
+from kio_server.engine.cache import lookups
 from kio_server.engine.catalogs import ArchiveCatalog, Catalog, ScriptCatalog
 from kio_server.engine.entries import EntryReader, Stretch
 from kio_server.engine.files import File
 from kio_server.engine.index import Counted, Index
+from kio_server.engine.inspection import Inspection
 from kio_server.engine.objects import Decoder
 from kio_server.engine.recordings import Keep, Recordings
 from kio_server.engine.scripts import numbered, read_script
@@ -104,8 +106,11 @@ class Table:
                 _ = self.version
             with self._index_lock, self._watched():
                 if self._index is None:
+                    lookups["indexes", "miss"] += 1
                     self._index = self._make_index()
                     self._on_growth()
+                    return self._index
+        lookups["indexes", "hit"] += 1
         return self._index
 
     def fetch(
@@ -137,21 +142,42 @@ class Table:
             for number, member in enumerate(self._snapshot.members[first:], first):
                 with closing(read(member, decoder, position if number == first else 0)) as batches:
                     for batch, end in batches:
-                        # Past damage that a permissive read skips, the next thing to read is the next file.
-                        yield self._with_cursor(batch, *((number + 1, 0) if end is None else (number, end)))
+                        yield self._with_cursor(batch, number, end)
+
+    def inspect(self, sums: bool, cursor: bytes = b"") -> Generator[Findings, None, None]:
+        """What is found of every entry. The table must be permissive."""
+        first, position = _position(cursor)
+        inspection = Inspection(self._ref.kind, sums)
+        with self._watched():
+            for number, member in enumerate(self._snapshot.members[first:], first):
+                with ExitStack() as stack:
+                    start = position if number == first else 0
+                    if self._ref.container == "ark":
+                        windows = stack.enter_context(self._windows(member))
+                        stages = inspection.of_archive(windows, start or member.filename.offset or 0)
+                    else:
+                        stages = inspection.of_script(
+                            self._site, self.index(), self.index().catalogs[number], start
+                        )
+                    for findings, end in stages:
+                        yield findings._replace(cursor=self._cursor(number, end))
 
     def _stream_archive(
         self, member: Member, decoder: Decoder, offset: int
     ) -> Generator[tuple[Batch, int | None], None, None]:
-        source, limits = self._snapshot.open(member), self._site.limits
-        with ExitStack() as stack:
-            if isinstance(source, File) and not source.gzipped:
-                windows = Windows(source, limits)
-            else:
-                windows = StreamWindows(stack.enter_context(closing(expanded(source, limits))), limits)
+        with self._windows(member) as windows:
             archive = Archive(windows, decoder, offset or member.filename.offset or 0)
             for batch, _, end in archive.runs(self._ref.permissive):
                 yield decoder.finish(batch), end
+
+    @contextmanager
+    def _windows(self, archive: Member) -> Iterator[Windows]:
+        source, limits = self._snapshot.open(archive), self._site.limits
+        if isinstance(source, File) and not source.gzipped:
+            yield Windows(source, limits)
+        else:
+            with closing(expanded(source, limits)) as stream:
+                yield StreamWindows(stream, limits)
 
     def _stream_script(
         self, member: Member, decoder: Decoder, done: int
@@ -229,10 +255,14 @@ class Table:
     def _marked(self, batches: Counted) -> Iterator[Batch]:
         return (self._with_cursor(batch, 0, done) for batch, done in batches)
 
-    def _with_cursor(self, batch: Batch, member: int, position: int) -> Batch:
-        if self._site.served:
-            batch.cursor = self.version + _POSITION.pack(member, position)
+    def _with_cursor(self, batch: Batch, member: int, position: int | None) -> Batch:
+        batch.cursor = self._cursor(member, position)
         return batch
+
+    def _cursor(self, member: int, position: int | None) -> bytes:
+        # Past damage that a permissive read skips, the next thing to read is the next file.
+        place = (member + 1, 0) if position is None else (member, position)
+        return self.version + _POSITION.pack(*place) if self._site.served else b""
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

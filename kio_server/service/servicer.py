@@ -41,6 +41,7 @@ class Servicer:
             "Describe": self._reading(pb.DescribeRequest, answers.describe),
             "Load": self._reading(pb.LoadRequest, answers.load),
             "Browse": self._reading(pb.BrowseRequest, answers.browse),
+            "Inspect": self._reading(pb.InspectRequest, answers.inspect),
             "Write": self._write,
         }
         handlers = {name: self._reception.handler(name, body) for name, body in methods.items()}

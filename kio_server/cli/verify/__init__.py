@@ -1,0 +1,99 @@
+"""`kio verify`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import TextIO
+
+import click
+from tqdm import tqdm
+
+from kio_client._errors import UsageError
+from kio_client._specifiers import is_specifier, is_url
+from kio_server.cli import terminal
+from kio_server.cli.verify import data_dirs
+from kio_server.cli.verify.problems import Problem, Problems
+from kio_server.cli.verify.sums import ALONE, Recorded, SumsWriter, read_sums, writing_sums
+from kio_server.cli.verify.surveys import Survey
+
+
+@click.command()
+@click.argument("target", metavar="RSPEC|DIR")
+@terminal.kind_option
+@click.option("--sums", metavar="FILE", help="Check each entry against the SHA-256 recorded here.")
+@click.option("--write-sums", metavar="FILE", help="Record the SHA-256 of each entry here.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def verify(target: str, kind: str | None, sums: str | None, write_sums: str | None, as_json: bool) -> None:
+    """Read all of a table or a data dir, and list every problem. The exit status is 1 if there is one.
+
+    A served table is read and hashed on its server.
+    """
+    is_dir = not (is_specifier(target) or target.removesuffix(".gz").endswith((".ark", ".scp")))
+    if is_dir and kind:
+        raise UsageError("--kind is for one table; the names of a data dir's files give their kinds")
+    if is_url(sums or "") or is_url(write_sums or ""):
+        raise UsageError("sums are kept on this machine; give a local file")
+    if sums and sums == write_sums != "-":
+        raise UsageError(
+            f"the sums of damaged entries would replace the good ones in {sums}; write another file"
+        )
+    recorded = read_sums(sums, is_dir) if sums else None
+    tables = data_dirs.tables_in(target) if is_dir else [Survey(target, target, kind or "")]
+
+    stream = sys.stderr if write_sums == "-" else sys.stdout
+    problems = []
+    with writing_sums(write_sums) if write_sums else nullcontext() as writer:
+        for problem in _problems(target if is_dir else None, tables, recorded, writer):
+            problems.append(problem)
+            if not as_json:
+                with tqdm.external_write_mode():
+                    terminal.show(f"{problem.type}: {' '.join(problem.message.splitlines())}", stream)
+    (_print_json if as_json else _print_summary)(tables, problems, stream)
+    stream.flush()
+    sys.exit(1 if problems else 0)
+
+
+def _problems(
+    folder: str | None, tables: list[Survey], recorded: Mapping[str, bytes] | None, writer: SumsWriter | None
+) -> Problems:
+    """Takes out of `tables` those of a data dir that cannot be checked for want of a kind."""
+    for table in tables[:]:
+        name = table.name if folder else ALONE
+        if writer:
+            writer.begin(name)
+        try:
+            yield from table.run(None if recorded is None else Recorded(recorded.get(name, b"")), writer)
+        except UsageError:
+            if not folder or table.kind:
+                raise
+            tables.remove(table)
+            terminal.complain(f"{name} is not checked. For that, run: kio verify {table.spec} --kind KIND")
+    if folder:
+        by_name = {table.name: table for table in tables}
+        for name, lines in (recorded or {}).items():
+            if lines and name not in by_name:
+                yield Problem("checksum", name, None, f"{folder}: {name} has recorded sums, but is not there")
+        yield from data_dirs.disagreements(folder, by_name)
+
+
+def _print_json(tables: Sequence[Survey], problems: Sequence[Problem], stream: TextIO) -> None:
+    report = {
+        "ok": not problems,
+        "tables": [
+            {"name": each.name, "kind": each.kind or None, "entries": len(each.keys)} for each in tables
+        ],
+        "problems": [problem._asdict() for problem in problems],
+    }
+    terminal.show(json.dumps(report), stream)
+
+
+def _print_summary(tables: Sequence[Survey], problems: Sequence[Problem], stream: TextIO) -> None:
+    def counted(count: int, one: str, many: str) -> str:
+        return f"{count:,} {one if count == 1 else many}"
+
+    verdict = counted(len(problems), "problem", "problems") if problems else "no problems"
+    entries = counted(sum(len(table.keys) for table in tables), "entry", "entries")
+    terminal.show(f"{verdict} in {entries} of {', '.join(table.name for table in tables)}", stream)

@@ -1,0 +1,189 @@
+"""The files of a Kaldi data dir, and the checks of one against another."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+
+import numpy as np
+
+from kio_client._backend import Segment
+from kio_client._errors import AccessError, DataError, MissingFileError, UsageError
+from kio_client._keys import quoted, to_text
+from kio_client._routing import browse, read_batches
+from kio_server.cli.verify.problems import Problem, Problems
+from kio_server.cli.verify.surveys import Keys, Survey
+from kio_server.engine import codecs
+
+_SCRIPTS = {
+    "feats.scp": "float_matrix",
+    "wav.scp": "wave",
+    "vad.scp": "float_vector",
+    "cmvn.scp": "double_matrix",
+}
+_LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
+_USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
+
+
+def tables_in(folder: str) -> list[Survey]:
+    """Raises MissingFileError if it has none, and UsageError if it is a file."""
+    files = browse(folder, None)
+    names = {file.name for file in files if not file.folder}
+    folder = folder.rstrip("/")
+    for name in set(_USUAL) - names:
+        # A listing leaves out a link that a server would not follow.
+        try:
+            browse(f"{folder}/{name}", None)
+        except AccessError:
+            names.add(name)
+        except MissingFileError:
+            if len(files) == 1 and posixpath.basename(files[0].name) == posixpath.basename(folder):
+                raise UsageError(f"{folder} is a file. To verify it, put ark: or scp: in front") from None
+    scripts = [name for name in sorted(names) if name.endswith(".scp")]
+    tables = [Survey(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, "")) for name in scripts]
+    # As lines of any tokens, so that a malformed line does not hide the ones after it.
+    tables += [
+        Survey(name, f"ark:{folder}/{name}", "token_vector")
+        for name in sorted(names)
+        if _LISTS.fullmatch(name)
+    ]
+    if not tables:
+        raise MissingFileError(f"{folder} is no data dir: it has none of {', '.join(_USUAL)}")
+    return tables
+
+
+def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
+    def among(*patterns: str) -> list[Keys]:
+        return [table for name, table in tables.items() if re.fullmatch("|".join(patterns), name)]
+
+    utterances = among(r"feats\.scp", r"vad\.scp", "text", "segments", r"utt2\w+")
+    recordings, speakers = among(r"wav\.scp", r"reco2\w+"), among(r"cmvn\.scp", r"spk2\w+")
+    if segments := tables.get("segments"):
+        named: dict[bytes, None] = {}
+        yield from _segments(segments, tables.get("wav.scp"), named)
+        yield from _missing(folder, "recording", [Keys("segments", list(named), segments.whole), *recordings])
+    else:
+        utterances += recordings
+    yield from _missing(folder, "utterance", utterances)
+    if utt2spk := tables.get("utt2spk"):
+        numbers: dict[bytes, int] = {}
+        yield from _speakers(utt2spk, tables.get("spk2utt"), numbers)
+        speakers.insert(0, Keys("utt2spk", list(numbers), utt2spk.whole))
+    yield from _missing(folder, "speaker", speakers)
+    if feats := tables.get("feats.scp"):
+        yield from _frames(feats, tables.get("utt2num_frames"), tables.get("vad.scp"))
+        if cmvn := tables.get("cmvn.scp"):
+            yield from _statistics(feats, cmvn)
+
+
+def _missing(folder: str, role: str, files: Sequence[Keys]) -> Problems:
+    """One problem for each key that some of the files have and others lack."""
+    for number, file in enumerate(files):
+        has = np.array([other.rows_of(file.keys) for other in files])
+        lacks = (has < 0) & [[other.whole] for other in files]
+        is_first = (has[number] == np.arange(len(file.keys))) & (has[:number] < 0).all(axis=0)
+        for row in np.flatnonzero(is_first & lacks.any(axis=0)).tolist():
+            found, absent = (
+                ", ".join(files[each].name for each in np.flatnonzero(mask).tolist())
+                for mask in (has[:, row] >= 0, lacks[:, row])
+            )
+            message = f"the {role} {quoted(file.keys[row])} is in {found} but not in {absent}"
+            yield Problem(
+                "missing",
+                files[int(lacks[:, row].argmax())].name,
+                to_text(file.keys[row]),
+                f"{folder}: {message}",
+            )
+
+
+def _lines(table: Survey) -> Iterator[tuple[int, list[bytes]]]:
+    """The row and the fields of each line that the survey could read."""
+    if not len(table.keys):
+        return
+    with closing(read_batches(table.spec.replace("ark:", "ark,p:", 1), "token_vector", None)) as batches:
+        lines = (bytes(line).split() for batch in batches for line in batch.data)
+        yield from zip(range(len(table.keys)), lines, strict=False)
+
+
+def _malformed(table: Survey, row: int, form: str, fields: list[bytes]) -> Problem:
+    return table.problem(
+        "malformed", row, f"expected {form} after the key, but found {quoted(b' '.join(fields))}"
+    )
+
+
+def _segments(segments: Survey, waves: Survey | None, recordings: dict[bytes, None]) -> Problems:
+    """Also notes the recordings that are named."""
+    for row, fields in _lines(segments):
+        recordings.update(dict.fromkeys(fields[:1]))
+        if not (segment := _segment(fields[1:])):
+            yield _malformed(
+                segments, row, "RECORDING START END [CHANNEL], with END after START or -1,", fields
+            )
+        elif waves and (found := waves.index.find(fields[:1])[0]) >= 0:
+            _, _, samples, channels, rate = waves.entries[found].item()
+            try:
+                if samples > 0:
+                    codecs.segment_bounds(segment, rate, samples, channels)
+            except DataError as error:
+                yield segments.problem("mismatch", row, str(error))
+
+
+def _segment(numbers: list[bytes]) -> Segment | None:
+    with suppress(ValueError):
+        start, end = map(float, numbers[:2])
+        [channel] = map(int, numbers[2:] or [b"-1"])
+        if 0 <= start < (np.inf if end == -1 else end) and channel >= -1:
+            return Segment(start, end, None if channel < 0 else channel)
+    return None
+
+
+def _speakers(utt2spk: Survey, spk2utt: Survey | None, numbers: dict[bytes, int]) -> Problems:
+    """Also gives each speaker that is named a number."""
+    speaker_of = np.full(len(utt2spk.keys), -1)
+    for row, fields in _lines(utt2spk):
+        if len(fields) == 1:
+            speaker_of[row] = numbers.setdefault(fields[0], len(numbers))
+        else:
+            yield _malformed(utt2spk, row, "one speaker", fields)
+    if not (spk2utt and spk2utt.whole and utt2spk.whole):
+        return
+    listed = speaker_of < 0
+    for row, utterances in _lines(spk2utt):
+        speaker = numbers.get(spk2utt.keys[row])
+        for utterance, found in zip(utterances, utt2spk.index.find(utterances), strict=True):
+            if found < 0 or speaker_of[found] not in (speaker, -1):
+                yield spk2utt.problem(
+                    "mismatch", row, f"utt2spk does not give {quoted(utterance)} this speaker"
+                )
+            if found >= 0:
+                listed[found] = True
+    for row in np.flatnonzero(~listed[utt2spk.rows_of(utt2spk.keys)]).tolist():
+        yield utt2spk.problem("mismatch", row, "spk2utt lists it under no speaker")
+
+
+def _frames(feats: Survey, counts: Survey | None, vad: Survey | None) -> Problems:
+    frames = np.append(feats.entries["rows"], -1)
+    if counts:
+        actual = frames[feats.rows_of(counts.keys)]
+        for row, fields in _lines(counts):
+            if len(fields) != 1 or not re.fullmatch(rb"[0-9]{1,18}", fields[0]):
+                yield _malformed(counts, row, "a number of frames", fields)
+            elif actual[row] not in (int(fields[0]), -1):
+                cause = f"it says {int(fields[0]):,} frames, but the features have {actual[row]:,}"
+                yield counts.problem("mismatch", row, cause)
+    if vad:
+        actual, items = frames[feats.rows_of(vad.keys)], vad.entries["rows"]
+        for row in np.flatnonzero((items != actual) & (np.minimum(items, actual) >= 0)).tolist():
+            cause = f"it has {items[row]:,} items, but the features have {actual[row]:,} frames"
+            yield vad.problem("mismatch", row, cause)
+
+
+def _statistics(feats: Survey, cmvn: Survey) -> Problems:
+    widths = np.unique(feats.entries["cols"][feats.entries["rows"] > 0])
+    rows, cols = cmvn.entries["rows"], cmvn.entries["cols"]
+    if len(widths):
+        for row in np.flatnonzero((rows >= 0) & ~np.isin(cols - 1, widths)).tolist():
+            cause = f"its statistics are for {cols[row] - 1:,} columns, but the features have {widths[0]:,}"
+            yield cmvn.problem("mismatch", row, cause)

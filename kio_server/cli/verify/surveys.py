@@ -1,0 +1,166 @@
+"""The checks of one table. The engine reads and judges each entry; what takes several is found here."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from array import array
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client._backend import Finding, Findings
+from kio_client._errors import ChangedError, KioError, UnavailableError, UsageError
+from kio_client._keys import quoted, to_text
+from kio_client._routing import route_tables
+from kio_client._specifiers import parse_read
+from kio_client.kernels import KeyIndex, Strings
+from kio_client.training._tables import locate
+from kio_server.cli import terminal
+from kio_server.cli.verify.problems import Fault, Problem, Problems
+from kio_server.cli.verify.sums import Recorded, SumsWriter
+
+_FALSE_BLANK = re.compile("[^\\S\0-\x7f]|[\u200b\u2060\ufeff]|(?<![^\0-\x7f])\udca0(?![^\0-\x7f])")
+"""Spaces outside ASCII, those of no width, and Latin-1's no-break space."""
+_ENTRY = np.dtype([(name, np.int64) for name in ("file", "position", "rows", "cols", "sample_rate")])
+
+
+class Keys:
+    """The keys that a file has, or those that it refers to."""
+
+    def __init__(self, name: str, keys: Sequence[bytes] = (), whole: bool = True) -> None:
+        self.name = name
+        self.whole = whole
+        """False if damage may hide some."""
+        self._pieces = [Strings.of(keys)]
+
+    @cached_property
+    def keys(self) -> Strings:
+        pieces, self._pieces = self._pieces, []
+        return Strings.join(pieces)
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
+    def rows_of(self, keys: Strings) -> NDArray[np.int64]:
+        """Where each key is first listed, or -1."""
+        return locate(keys, self.keys, self.index)
+
+
+class Survey(Keys):
+    """What is known of a table once `run` has ended."""
+
+    def __init__(self, name: str, spec: str, kind: str) -> None:
+        super().__init__(name)
+        self.spec = spec
+        self.kind = kind
+        self._is_script = parse_read(spec).container == "scp"
+        self._files: dict[str, int] = {}
+        self._numbers = array("q")
+
+    @cached_property
+    def entries(self) -> NDArray[np.void]:
+        """A record for each key. Its rows are -1 if the entry cannot be read."""
+        return np.frombuffer(self._numbers, _ENTRY)
+
+    def run(self, recorded: Recorded | None, writer: SumsWriter | None) -> Problems:
+        """Raises UsageError if the kind has to be given, and whatever else is no fault of the files."""
+        [(backend, table)] = route_tables(self.spec, self.kind or (recorded.kind if recorded else ""), None)
+        inspection = backend.inspect(table, sums=bool(recorded or writer))
+        try:
+            with closing(inspection), terminal.progress(self.name) as bar:
+                for findings in inspection:
+                    if writer:
+                        writer.add(findings)
+                    yield from self._take(findings, recorded)
+                    bar.total = findings.total
+                    bar.update(len(findings.entries))
+        except (UsageError, ChangedError, UnavailableError):
+            raise
+        except KioError as error:
+            self.whole = False
+            yield Problem.of_error(self.name, b"", error)
+        yield from self._duplicates()
+        yield from self._dimensions()
+        for key in recorded.left if recorded else ():
+            cause = "the table lacks it" if self.whole else "damage hides it"
+            yield Problem.at(
+                "checksum", self.name, self.name, key, f"the key has a recorded sum, but {cause}"
+            )
+
+    def problem(self, fault: Fault, row: int, cause: str) -> Problem:
+        return Problem.at(fault, self.name, self._place_of(row), self.keys[row], cause)
+
+    def _take(self, findings: Findings, recorded: Recorded | None) -> Problems:
+        self.kind = findings.kind or self.kind
+        file = self._files.setdefault(findings.file, len(self._files))
+        self._pieces.append(Strings.of([entry.key for entry in findings.entries if entry.key]))
+        for entry in findings.entries:
+            if entry.error:
+                self.whole &= self._is_script
+                yield Problem.of_error(self.name, entry.key, entry.error)
+            if entry.key:
+                rows = -1 if entry.error else entry.rows
+                self._numbers.extend((file, entry.position, rows, entry.cols, entry.sample_rate))
+                for fault, cause in _faults(entry, recorded):
+                    yield Problem.at(
+                        fault, self.name, self._place(findings.file, entry.position), entry.key, cause
+                    )
+
+    def _duplicates(self) -> Problems:
+        firsts = self.rows_of(self.keys)
+        for row in np.flatnonzero(firsts != np.arange(len(firsts))).tolist():
+            yield self.problem(
+                "duplicate", row, f"the key is also at {self._place_of(firsts[row])}. Remove one"
+            )
+
+    def _dimensions(self) -> Problems:
+        # Of vectors, embeddings have one length, and those with an item for each frame have many.
+        vectors = self.kind in ("float_vector", "double_vector")
+        if vectors and not posixpath.basename(parse_read(self.spec).path).startswith("vad"):
+            field, wording = "rows", "{:,} items"
+        elif self.kind == "wave":
+            field, wording = "sample_rate", "a sample rate of {:,} Hz"
+        else:
+            field, wording = "cols", "{:,} columns"
+        rows = np.flatnonzero(self.entries["rows"] > 0)
+        sizes = self.entries[field][rows]
+        if not len(rows) or np.ptp(sizes) == 0:
+            return
+        _, firsts, counts = np.unique(sizes, return_index=True, return_counts=True)
+        usual, most = sizes[firsts[counts == counts.max()].min()], counts.max()
+        if vectors and 2 * most <= len(rows):
+            return
+        for row, size in zip(rows[sizes != usual].tolist(), sizes[sizes != usual].tolist(), strict=True):
+            cause = (
+                f"it has {wording.format(size)}, against {usual:,} in {most:,} of the {len(rows):,} entries"
+            )
+            yield self.problem("dimension", row, cause)
+
+    def _place_of(self, row: int) -> str:
+        entry = self.entries[row]
+        return self._place(list(self._files)[entry["file"]], entry["position"])
+
+    def _place(self, file: str, position: int) -> str:
+        return f"{file}, {'line' if self._is_script else 'byte'} {position}" if position else file
+
+
+def _faults(entry: Finding, recorded: Recorded | None) -> list[tuple[Fault, str]]:
+    faults: list[tuple[Fault, str]] = []
+    if not entry.key.isascii() and (blank := _FALSE_BLANK.search(to_text(entry.key))):
+        cause = f"the key holds a no-break or other non-ASCII space, {blank[0]!a}, which separates nothing"
+        faults.append(("odd-key", f"{cause}. Put a plain space there, or remove it"))
+    if entry.other_key:
+        cause = f"the offset leads to the entry of {quoted(entry.other_key)}"
+        faults.append(("stale-offset", f"{cause}. Was the archive written again after the script?"))
+    if entry.not_finite:
+        faults.append(("not-finite", f"NaN or infinity in {entry.not_finite:,} of its numbers"))
+    if recorded and (expected := recorded.take(entry.key)) != entry.sha256 and not entry.error:
+        faults.append(
+            ("checksum", "its SHA-256 is not the recorded one" if expected else "it has no recorded sum")
+        )
+    return faults

@@ -1,6 +1,7 @@
 """Values of every kind that can be written, in the types that kaldi_native_io's readers return."""
 
 import struct
+from functools import cache
 
 import kaldi_native_io as library
 import numpy as np
@@ -26,6 +27,7 @@ def _htk(matrix, period):
     return matrix, HtkHeader(len(matrix), period, 4 * matrix.shape[1], 9)
 
 
+@cache
 def values(kind, text=False):
     """With `text`, only floats that the seven digits of Kaldi's text can carry."""
     short = st.integers(-9999, 9999).map(lambda n: n / 8)
@@ -67,8 +69,11 @@ def values(kind, text=False):
     }[kind]
 
 
+@cache
 def tables(kind, text=False):
-    return st.dictionaries(TOKENS, values(kind, text), min_size=1, max_size=5)
+    # A file that begins `[7 ` or `[] ` is taken for a single text vector.
+    keys = TOKENS.filter(lambda key: key[0] != "[")
+    return st.dictionaries(keys, values(kind, text), min_size=1, max_size=5)
 
 
 def for_library(value):

@@ -72,4 +72,6 @@ def _spectrogram(samples: NDArray[np.float32], rate: float) -> NDArray[Any]:
 def _heat(axes: Axes, frames: NDArray[Any], extent: tuple[float, float, float, float], unit: str) -> None:
     shown = frames[:: len(frames) // _MOST_COLUMNS + 1].T
     image = axes.imshow(shown, cmap="magma", aspect="auto", origin="lower", extent=extent)
+    if len(frames) < _MOST_COLUMNS // 4:  # each frame has pixels of its own, which smoothing would blur
+        image.set_interpolation("nearest")
     axes.figure.colorbar(image, ax=axes, label=unit, pad=0.01)

@@ -1,10 +1,4 @@
-"""What is found out about one entry that was read: its shape, its NaNs and its checksum.
-
-A checksum is the SHA-256 of the entry as it lies in an archive: the key, the blank after it and the object.
-So an archive and its script have the same sums, and every stored byte counts. Under a new key the object
-counts alone, and a file of its own counts as if it followed its key. Of a range, a pipe or a URL only the
-value counts, since a server decodes `flac -c -d -s FILE |` itself and never sees the bytes of that WAV.
-"""
+"""What is found out about one entry that was read: its shape, its NaNs and its checksum."""
 
 from __future__ import annotations
 
@@ -33,11 +27,6 @@ def examined(key: bytes, position: int, value: Packed, summed: Iterable[Buffer] 
     not_finite = 0 if reals is None else reals.size - np.count_nonzero(np.isfinite(reals))
     checksum = b"" if summed is None else _sha256(summed)
     return Finding(key, position, None, value.rows, value.cols, rate, int(not_finite), checksum)
-
-
-def value_bytes(value: Packed) -> tuple[Buffer, ...]:
-    """What is summed of an entry that has no stored bytes of its own."""
-    return b"%d %d %d\n" % value[:3], value.data
 
 
 def _sha256(pieces: Iterable[Buffer]) -> bytes:

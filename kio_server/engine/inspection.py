@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 
 from kio_client._backend import Detail, Finding, Findings
-from kio_client._batch import BATCH_BYTES, Buffer, Packed
+from kio_client._batch import Buffer, Packed
 from kio_client._errors import ChangedError, KioError, UnavailableError, UsageError
 from kio_server.engine.archives import Archive
 from kio_server.engine.catalogs import Catalog
+from kio_server.engine.checksums import summed_bytes
 from kio_server.engine.entries import BLOCK_ROWS, Entry, EntryReader
-from kio_server.engine.findings import examined, value_bytes
+from kio_server.engine.findings import examined
 from kio_server.engine.index import PROBED_ROWS, Index
 from kio_server.engine.labels import Labels, own_label
 from kio_server.engine.objects import Decoder
@@ -72,7 +72,7 @@ class Inspection:
             else:
                 windows, offset = entry.windows, catalog.columns.offsets.item(row)
                 label = own_label(windows, offset, key) if windows and offset > 0 else b""
-                summed = _summed(catalog, row, label, entry) if self._sums else None
+                summed = summed_bytes(site, catalog, row, label, entry) if self._sums else None
                 finding = examined(key, line, entry.value, summed)
                 # A label that begins where the last object ended is beyond doubt.
                 if windows and offset > 0 and not (label and last_end == (windows, offset - len(label))):
@@ -105,16 +105,3 @@ class Inspection:
 
     def _findings(self, file: str, entries: list[Finding]) -> Findings:
         return Findings(self._decoder.kind if self._decoder.settled else "", file, entries)
-
-
-def _summed(catalog: Catalog, row: int, label: bytes, entry: Entry) -> Iterator[Buffer]:
-    columns, windows = catalog.columns, entry.windows
-    piped = columns.sources[columns.source_ids.item(row)].endswith(b"|")
-    if windows is None or piped or columns.range_ids[row] >= 0:
-        return iter(value_bytes(entry.value))
-    if (offset := columns.offsets.item(row)) >= 0:
-        return iter((label, windows.held(offset).view[: entry.length]))
-    file = windows.source
-    return chain(
-        [columns.keys[row], b" "], (file.read(at, BATCH_BYTES) for at in range(0, file.size, BATCH_BYTES))
-    )

@@ -301,6 +301,19 @@ def test_a_server_that_decodes_a_pipe_itself_has_the_same_sums(place, check, ser
     assert check(f"{serve(place.folder).url}/wav.scp", "--sums", "sums") == []
 
 
+@pytest.mark.skipif(not shutil.which("sox"), reason="sox is not on PATH")
+def test_the_dither_of_sox_does_not_change_a_sum(check, serve, tmp_path):
+    soundfile.write("a.wav", RAMP, 8000)
+    write("wav.scp", "a sox -V0 a.wav -t wav - speed 0.9 |")
+    assert dict(kio.read("wav.scp")) != dict(kio.read("wav.scp"))
+    assert check("wav.scp", "--write-sums", "sums") == []
+    Path("a.wav").rename("moved.wav")
+    replace("wav.scp", "a.wav", f"{tmp_path}/moved.wav")
+    assert check(f"{serve(tmp_path, '--allow-command', 'sox').url}/wav.scp", "--sums", "sums") == []
+    flip("moved.wav", 1000)
+    assert check("wav.scp", "--sums", "sums") == [("checksum", "a")]
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "value", "settings"),
     [

@@ -48,11 +48,11 @@ def find_lengths(
 
     source = f"{folder.path}/{file}"
     if field == "feats":
-        listed = read_numbers(folder.spec(file), "int32", options, table.keys)
+        listed = read_numbers(folder.spec(file), options, table.keys)
         claim = Claim(source, "frames")
     else:
         rate = table.sample_rate()
-        listed = read_numbers(folder.spec(file), "double", options, table.keys) * rate
+        listed = read_numbers(folder.spec(file), options, table.keys) * rate
         claim = Claim(source, f"samples at {rate} Hz", int(_DURATION_SLACK * rate))
     lengths = np.rint(listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)

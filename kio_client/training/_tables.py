@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client._backend import Detail, OpenTable, Part, Rows, Segment
-from kio_client._batch import Batch
+from kio_client._batch import Batch, Buffer
 from kio_client._errors import DataError
 from kio_client._keys import quoted
 from kio_client._options import Options
 from kio_client._routing import fingerprint, open_table, read_batches
-from kio_client._unpacking import SAMPLE_RATE, unpack
+from kio_client._unpacking import SAMPLE_RATE
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.training._plan import Indices
 
@@ -49,8 +49,8 @@ def aligned(values: NDArray[Any], keys: Strings, wanted: Strings) -> NDArray[Any
     return np.append(values, -1)[locate(wanted, keys, KeyIndex(keys))]
 
 
-def _joined(pieces: Iterable[NDArray[Any]], dtype: type[Any] = np.int64) -> NDArray[Any]:
-    return np.concatenate([np.empty(0, dtype), *pieces])
+def _joined(pieces: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate([np.empty(0, np.int64), *pieces])
 
 
 class Table(ABC):
@@ -167,13 +167,26 @@ class HeldTable(Table):
         return np.array(self._shapes[1], np.int64)
 
 
-def read_numbers(spec: str, kind: str, options: Options | None, wanted: Strings) -> NDArray[np.float64]:
-    """What a table of scalars says of each of `wanted`, or -1."""
-    keys, numbers = [], []
-    for batch in read_batches([spec], kind, options):
+def read_numbers(spec: str, options: Options | None, wanted: Strings) -> NDArray[np.float64]:
+    """What a text file of lengths says of each of `wanted`, or -1."""
+    keys, numbers = [], [np.empty(0)]
+    # Tokens are scanned in bulk, which scalars in text are not.
+    for batch in read_batches([spec], "token", options):
         keys.append(Strings.of(batch.keys))
-        numbers.append(np.fromiter(unpack(batch, cast=False), np.float64, len(batch)))
-    return aligned(_joined(numbers, np.float64), Strings.join(keys), wanted)
+        numbers.append(np.fromiter(map(_number, batch.data), np.float64, len(batch)))
+        if not (sound := (numbers[-1] >= 0) & (numbers[-1] < 2**32)).all():
+            line = int(sound.argmin())
+            raise DataError(
+                f"{spec}, key {quoted(batch.keys[line])}: {quoted(bytes(batch.data[line]))} is not a length"
+            )
+    return aligned(np.concatenate(numbers), Strings.join(keys), wanted)
+
+
+def _number(token: Buffer) -> float:
+    try:
+        return float(token)
+    except ValueError:
+        return np.nan
 
 
 class SegmentTable(Table):

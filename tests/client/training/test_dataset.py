@@ -150,6 +150,13 @@ def test_a_stale_utt2num_frames_is_an_error(train, reach, with_ali, error, prelo
     assert tuple(with_ali(exact_lengths=True).lengths) == LENGTHS
 
 
+@pytest.mark.parametrize("length", ["many", "-3", "inf"])
+def test_a_malformed_utt2num_frames_is_named(train, length):
+    train.rewrite("utt2num_frames", lambda lines: [lines[0] + " \r", f"s0-0001 {length}", *lines[2:]])
+    with pytest.raises(kio.DataError, match=f"utt2num_frames, key 's0-0001': '{length}' is not a length"):
+        kio.Dataset(train.path)
+
+
 def test_lengths_that_utt2num_frames_lacks_come_from_the_headers(train, reach):
     train.rewrite("utt2num_frames", lambda lines: lines[5:])
     assert tuple(kio.Dataset(reach(train.path)).lengths) == LENGTHS

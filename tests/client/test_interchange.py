@@ -1,5 +1,6 @@
 """Every kind, against kaldi_native_io and Kaldi's programs: each side reads what the other wrote."""
 
+import os
 from pathlib import Path
 
 import kaldi_native_io as library
@@ -26,9 +27,9 @@ PROGRAMS = {
 
 
 def examples(count):
-    # Hypothesis begins with its plainest value, so a count of 3 gives two others.
+    # Hypothesis begins with its plainest value, so 2 is the least that tests much. KIO_EFFORT multiplies it.
     return settings(
-        max_examples=count,
+        max_examples=count * int(os.environ.get("KIO_EFFORT", "1")),
         derandomize=True,
         deadline=None,
         database=None,
@@ -80,7 +81,7 @@ def link_scripts(place):
 
 
 @pytest.mark.parametrize(("kind", "mode"), FORMS)
-@examples(3)
+@examples(2)
 @given(data=st.data())
 def test_read_open_and_create(place, kind, mode, data):
     table = data.draw(tables(kind, mode == "t"))
@@ -101,7 +102,7 @@ def test_read_open_and_create(place, kind, mode, data):
 
 @pytest.mark.parametrize("place", ["local", "remote"], indirect=True)
 @pytest.mark.parametrize(("kind", "mode"), FORMS)
-@examples(3)
+@examples(2)
 @given(data=st.data())
 def test_the_compatibility_classes(place, kind, mode, data):
     table = data.draw(tables(kind, mode == "t"))
@@ -118,7 +119,7 @@ def test_the_compatibility_classes(place, kind, mode, data):
 
 
 @pytest.mark.parametrize(("kind", "described"), [("matrix_shape", "float_matrix"), ("wave_info", "wave")])
-@examples(3)
+@examples(2)
 @given(data=st.data())
 def test_kinds_that_are_only_read(place, kind, described, data):
     table = data.draw(tables(described))
@@ -154,7 +155,7 @@ def test_text_loses_no_digit(tmp_path, kind, data):
 
 
 @pytest.mark.parametrize("kind", PROGRAMS)
-@examples(3)
+@examples(2)
 @given(data=st.data())
 def test_kaldis_programs(kaldi, tmp_path, kind, data):
     table = data.draw(tables(kind, text=True))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ipaddress
+import logging
 import os
 from collections.abc import Generator, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +61,8 @@ class Channel:
         if options.token and not (options.token.isascii() and options.token.isprintable()):
             raise UsageError("the token has characters other than printable ASCII, such as a line end")
         self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else ()
+        if options.token and not address.tls and not ipaddress.ip_address(address.ip).is_loopback:
+            _warn_of_plain_text(address.host)
         target = str(Host(address.ip, address.host.port))
         target = f"ipv6:{target}" if ":" in address.ip else f"ipv4:{target}"
         with Wait():
@@ -129,6 +134,11 @@ def discard(channel: Channel) -> None:
     key = (channel.address, channel._options)
     if _channels.get(key) is channel:
         _channels.pop(key, None)
+
+
+@cache
+def _warn_of_plain_text(host: Host) -> None:
+    logging.getLogger("kio").warning("the token goes to %s as plain text; kios:// would encrypt it", host)
 
 
 def _credentials(options: Options) -> grpc.ChannelCredentials:

@@ -160,7 +160,8 @@ class Archive:
     def _quotable_key(self) -> bytes | None:
         """The first word of a file that is no archive is not a key, and is nobody's business."""
         binary = bytes(self._windows.held(self._offset).view[:2]) == b"\0B"
-        return self._key if binary or self._last_length or ".ark" in self._windows.name else None
+        named_so = ".ark" in self._windows.name.rpartition("/")[2]
+        return self._key if binary or self._last_length or named_so else None
 
     def _located(self, cause: KioError) -> KioError:
         key = self._quotable_key()

@@ -25,6 +25,9 @@ from kio_server.engine.spools import Spool, Tee
 from kio_server.engine.streams import Stream, expanded
 from kio_server.engine.windows import Seekable, StreamWindows, Windows
 
+ROW_BYTES = 32
+"""What an entry takes in a catalog, besides its strings."""
+
 
 class Shapes(NamedTuple):
     """The shapes of a catalog's entries, as far as they were read. -1 rows: not yet."""
@@ -51,7 +54,7 @@ class Catalog(ABC):
     def nbytes(self) -> int:
         """Counts the shapes from the start, so that it stays what it is."""
         columns = self.columns
-        return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + 32 * len(self)
+        return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + ROW_BYTES * len(self)
 
     def check(self) -> None:
         if isinstance(self.origin, File):
@@ -96,7 +99,8 @@ class ScriptCatalog(Catalog):
     def located(self, error: KioError, row: int) -> KioError:
         if not self._name(row):
             return error
-        if "scp" in self.origin.name or self.columns.offsets.item(row) >= 0 or not self._snapshot.site.served:
+        named_so = "scp" in self.origin.name.rpartition("/")[2]
+        if named_so or self.columns.offsets.item(row) >= 0 or not self._snapshot.site.served:
             return super().located(error, row)
         # This may be no script at all, and then its words are nobody's business.
         cause = "no such file" if isinstance(error, MissingFileError) else "nothing that can be read"
@@ -146,13 +150,15 @@ def _walk(
     windows: Windows, decoder: Decoder, start: int, permissive: bool
 ) -> tuple[ScriptColumns, Shapes, list[Skipped]]:
     keys, offsets, rows, cols, skipped = [], array("q"), array("q"), array("i"), []
+    size = 0
     for batch, starts, _ in Archive(windows, decoder, start).runs(permissive):
         keys.append(Strings.of(batch.keys))
         offsets.extend(starts)
         rows.extend(batch.rows)
         cols.extend(batch.cols)
         skipped += batch.skipped
-        windows.limits.enforce("max_index_bytes", 32 * len(offsets), "the index")
+        size += keys[-1].nbytes + ROW_BYTES * len(starts)
+        windows.limits.enforce("max_index_bytes", size, "the index")
 
     def every(value: int) -> NDArray[np.int32]:
         return np.broadcast_to(np.int32(value), len(offsets))

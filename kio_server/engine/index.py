@@ -75,6 +75,10 @@ class Index:
         if done <= len(self) and (skipped := [each for catalog in self.catalogs for each in catalog.skipped]):
             yield Batch(self._kind, skipped=skipped), len(self) + 1
 
+    def first_known(self, keys: Sequence[bytes]) -> bytes:
+        """The first of these keys that the table has; empty if it has none."""
+        return next((key for key, row in zip(keys, self._keys.find(keys), strict=True) if row >= 0), b"")
+
     def locate(self, key: bytes) -> tuple[Catalog, int] | None:
         """The catalog and the row in which a key is first listed."""
         [row] = self._keys.find([key])

@@ -58,15 +58,15 @@ class Labels:
         key, offset = catalog.columns.keys[row], catalog.columns.offsets.item(row)
         word = _REVERSED_WORD.match(_before(windows, offset, len(key) + HEADER_BYTES)[::-1])
         assert word
-        endings = [word[1][:size][::-1] for size in range(len(word[1]), 0, -1)]
-        suspect = next((each for each in endings if each == key or self._index.locate(each)), b"")
+        letters = word[1][::-1]
+        suspect = self._index.first_known([letters[start:] for start in range(len(letters))])
         if suspect in (key, b""):
             return suspect
         offsets, labels = self._walk(catalog, row, windows)
         place = bisect_left(offsets, offset)
         if place < len(offsets) and offsets[place] == offset:
             return labels[place]
-        return key if key in endings else suspect
+        return key if letters.endswith(key) else suspect
 
     def _walk(self, catalog: Catalog, row: int, windows: Windows) -> tuple[array[int], Strings]:
         """The offsets and the labels of a line's archive, up to any damage."""

@@ -19,6 +19,9 @@ from kio_server.engine.objects import text_start
 from kio_server.engine.sites.base import Site
 from kio_server.engine.streams import Stream, expanded
 
+_LINE_BYTES = 250
+"""About what Python's objects take for a line of `read_lines`."""
+
 
 def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
     """The script's columns, piece by piece. Each piece counts its lines from 1."""
@@ -46,8 +49,13 @@ def numbered(pieces: Iterator[kernels.ScriptColumns]) -> Iterator[kernels.Script
 def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, str]]]:
     """A script, and its lines as (key, the rest). Raises DataError for a line that has only a key."""
     script = site.open(parse_input(name))
+    lines: list[bytes] = []
+    size = 0
     try:
-        lines = b"".join(whole_lines(script, site.limits)).splitlines()
+        for text in whole_lines(script, site.limits):
+            lines += text.splitlines()
+            size += len(text)
+            site.limits.enforce("max_index_bytes", size + _LINE_BYTES * len(lines), f"the list {name}")
     except DataError as error:
         raise located(error, name) from None
     pairs = []

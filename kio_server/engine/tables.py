@@ -17,7 +17,7 @@ from kio_client.kernels import ScriptColumns
 from kio_server.engine import versions
 from kio_server.engine.archives import Archive
 from kio_server.engine.cache import lookups
-from kio_server.engine.catalogs import ArchiveCatalog, Catalog, ScriptCatalog
+from kio_server.engine.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog
 from kio_server.engine.entries import EntryReader, Stretch
 from kio_server.engine.files import File
 from kio_server.engine.index import Counted, Index
@@ -208,6 +208,7 @@ class Table:
         ref, snapshot, limits = self._ref, self._snapshot, self._site.limits
         decoder, spool = Decoder(ref.kind, Detail.SHAPES), Spool()
         catalogs: list[Catalog] = []
+        size = 0
         for member in snapshot.members:
             if ref.container == "ark":
                 start = member.filename.offset or 0
@@ -216,6 +217,8 @@ class Table:
                 )
             else:
                 catalogs.append(self._script_catalog(member))
+            size += catalogs[-1].nbytes
+            limits.enforce("max_index_bytes", size, f"the index of {ref.path}")
         self._pinned = True
         index = Index(self._site, ref.path, catalogs, decoder.kind if decoder.settled else "", ref.permissive)
         limits.enforce("max_index_bytes", index.nbytes, f"the index of {ref.path}, {index.nbytes:,} bytes,")
@@ -227,7 +230,8 @@ class Table:
         def pieces() -> Iterator[ScriptColumns]:
             size = 0
             for piece in read_script(script, limits):
-                size += piece.keys.nbytes + piece.sources.nbytes
+                size += piece.keys.nbytes + piece.sources.nbytes + piece.ranges.nbytes
+                size += ROW_BYTES * len(piece.keys)
                 limits.enforce("max_index_bytes", size, f"the index of {script.name}")
                 if not self._pinned:
                     self._snapshot.pin(script, piece)

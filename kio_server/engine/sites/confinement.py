@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 _MOST_LINKS = 40
@@ -26,17 +26,23 @@ def mapped(path: bytes, maps: Mapping[bytes, bytes]) -> bytes:
     return path if old is None else maps[old] + path[len(old.rstrip(b"/")) :]
 
 
-def resolve(path: bytes, maps: Mapping[bytes, bytes]) -> bytes | None:
+def resolve(path: bytes, maps: Mapping[bytes, bytes], known: Sequence[bytes]) -> bytes | None:
     """As realpath, but the targets of symlinks are mapped. None for a loop.
 
-    What does not exist is resolved by its text, so the answer does not tell whether it does.
+    What does not exist is resolved by its text, so the answer does not tell whether it does. A `..` would
+    still tell a link from a folder, so it is also None if one in `path` steps out of a folder that is neither
+    in nor above those `known`.
     """
     done: list[bytes] = []
     ahead = path.split(b"/")[::-1]
-    links = 0
+    links, unread = 0, len(ahead)
     while ahead:
         name = ahead.pop()
+        is_own, unread = len(ahead) < unread, min(len(ahead), unread)
         if name == b"..":
+            here = b"/" + b"/".join(done)
+            if is_own and not (is_under(here, known) or any(is_under(each, [here]) for each in known)):
+                return None
             del done[-1:]
         elif name not in (b"", b"."):
             try:
@@ -50,6 +56,16 @@ def resolve(path: bytes, maps: Mapping[bytes, bytes]) -> bytes | None:
                 done.clear()
             ahead += target.split(b"/")[::-1]
     return b"/" + b"/".join(done)
+
+
+def status_beneath(path: bytes) -> os.stat_result:
+    """As lstat of a resolved path, following no symlink on the way either."""
+    folder, name = os.path.split(path)
+    descriptor = open_beneath(folder, _PASS_THROUGH)
+    try:
+        return os.lstat(name or b".", dir_fd=descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def open_beneath(path: bytes, flags: int, create_under: Iterable[bytes] = ()) -> int:

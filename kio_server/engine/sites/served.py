@@ -19,10 +19,10 @@ from kio_server.engine.filenames import Filename
 from kio_server.engine.files import File
 from kio_server.engine.limits import Limits
 from kio_server.engine.sites.base import Site
-from kio_server.engine.sites.confinement import is_under, mapped, open_beneath, resolve
+from kio_server.engine.sites.confinement import is_under, mapped, open_beneath, resolve, status_beneath
 from kio_server.engine.streams import Stream
 
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _DEEPEST_PATH = 4096, 128
 
 
 class ServedSite(Site):
@@ -85,6 +85,10 @@ class ServedSite(Site):
             raise AccessError(f"{filename.path} is no regular file; a server reads no FIFO, socket or device")
         return File(filename.path, path, status, _open)
 
+    def glob(self, pattern: str) -> list[str]:
+        next(self._candidates(pattern, None))  # refuses what is too long to be worth compiling
+        return super().glob(pattern)
+
     def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
         return self._find(path, script)[1]
 
@@ -107,9 +111,11 @@ class ServedSite(Site):
         raise AccessError(f"{url}: a server follows no URL that it finds in a file")
 
     def _names(self, folder: str) -> list[str]:
-        descriptor = open_beneath(self._find(folder, None)[0], os.O_RDONLY | os.O_DIRECTORY)
+        path, _ = self._find(folder, None)
+        descriptor = open_beneath(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            return [to_text(os.fsencode(name)) for name in os.listdir(descriptor)]
+            names = map(os.fsencode, os.listdir(descriptor))
+            return [to_text(name) for name in names if os.path.join(path, name) not in self._secrets]
         finally:
             os.close(descriptor)
 
@@ -143,7 +149,7 @@ class ServedSite(Site):
         for candidate in self._candidates(name, script):
             try:
                 path = self._confined(name, candidate)
-                return path, os.lstat(path)
+                return path, status_beneath(path)
             except OSError as error:
                 errors.append(from_os_error(error, name))
                 if not isinstance(errors[-1], MissingFileError | AccessError):
@@ -152,8 +158,8 @@ class ServedSite(Site):
 
     def _candidates(self, name: str, script: File | Stream | None) -> Iterator[bytes]:
         path = to_bytes(name)
-        if b"\0" in path or len(path) > _LONGEST_PATH:
-            raise UsageError(f"{name[:100]!r} is no path: it holds a NUL or is too long")
+        if b"\0" in path or len(path) > _LONGEST_PATH or path.count(b"/") > _DEEPEST_PATH:
+            raise UsageError(f"{name[:100]!r} is no path: it holds a NUL, or is too long or too deep")
         if script is None:
             if path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b"..":
                 raise AccessError(f"{name} is outside the served root; a URL's path is relative to that root")
@@ -180,7 +186,7 @@ class ServedSite(Site):
         return real
 
     def _real(self, path: bytes) -> bytes | None:
-        return resolve(posixpath.join(self.root, path), self.maps)
+        return resolve(posixpath.join(self.root, path), self.maps, self._prefixes or self._readable)
 
     def _writable_folder(self, name: str) -> bytes:
         try:

@@ -27,9 +27,9 @@ class Destinations(Layout):
         self._permissive = permissive
         self._script, lines = scripts.read_lines(site, name)
         self._names: dict[bytes, str] = {}
-        for key, destination in lines:
-            if key in self._names:
-                raise DataError(f"{name} gives two destinations for the key {quoted(key)}")
+        for number, (key, destination) in enumerate(lines, 1):
+            if key in self._names:  # not quoted: this may be no list at all
+                raise DataError(f"{name} gives two destinations for one key, the second in entry {number}")
             self._names[key] = destination
         self._staged: dict[str, StagedFile] = {}
         self._locked: deque[StagedFile] = deque()

@@ -1,0 +1,1 @@
+"""Ways of doing a piece of work: kio's, and its peers'."""

@@ -1,0 +1,117 @@
+"""An epoch of shuffled, padded batches, and the planning of one."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import kaldi_native_io as library
+import numpy as np
+from numpy.typing import NDArray
+
+import kio_client as kio
+from benchmarks.contenders.base import KIO, LIBRARY, Contender, Job, KioContender, Sample, TableContender
+from benchmarks.gauges import memory
+from benchmarks.servers import Server
+from benchmarks.tables import Entries
+from benchmarks.values import BINS
+from kio_client.training._plan import plan_epoch
+
+MAX_FRAMES = 20_000
+STEP_SECONDS = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batches(KioContender):
+    prefetch: bool = True
+
+    def prepare(self, server: Server) -> Job:
+        data = kio.Dataset({"feats": self.rspecifier(server)})
+        batches = partial(data.batches, max_frames=MAX_FRAMES, rank=0, world_size=1)
+        loader = batches() if self.prefetch else batches(prefetch=0)
+        return lambda: ((" ".join(batch.keys), batch["feats"]) for batch in loader)
+
+    def expected(self) -> Entries:
+        return LibraryBatches(self.table).delivered(Server())
+
+
+class Training(Batches):
+    """Sleeps for a step after each batch, as a trainer does while its GPU works."""
+
+    def sample(self, job: Job, server: Server) -> Sample:
+        waits = []
+        asked = time.perf_counter()
+        for _ in job():
+            waits.append(time.perf_counter() - asked)
+            time.sleep(STEP_SECONDS)
+            asked = time.perf_counter()
+        return {"first_wait": waits[0], "later_wait": sum(waits[1:]) / max(len(waits) - 1, 1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibraryBatches(TableContender):
+    """The same batches from the random-access reader. It is told the lengths, so it copies a matrix once."""
+
+    name: str = LIBRARY
+
+    def prepare(self, server: Server) -> Job:
+        keys, rspecifier = self.table.keys(), self.table.rspecifier("scp")
+        lengths = np.array([shape.num_rows for _, shape in library.SequentialMatrixShapeReader(rspecifier)])
+        plan = plan_epoch(lengths, max_frames=MAX_FRAMES)
+        reader = library.RandomAccessFloatMatrixReader(rspecifier)
+
+        def padded(rows: NDArray[np.int64]) -> tuple[str, NDArray[np.float32]]:
+            names = [keys[row] for row in rows]
+            batch = np.empty((len(rows), lengths[rows].max(), BINS), np.float32)
+            for frames, key in zip(batch, names, strict=True):
+                matrix = reader[key]
+                frames[: len(matrix)], frames[len(matrix) :] = matrix, 0
+            return " ".join(names), batch
+
+        return lambda: map(padded, np.split(plan.order, plan.ends[:-1]))
+
+    def expected(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Planning(Contender):
+    count: int
+    name: str = KIO
+
+    def prepare(self, server: Server) -> Job:
+        lengths = self._lengths()
+        return lambda: [("plan", plan_epoch(lengths, max_frames=MAX_FRAMES))]
+
+    def sample(self, job: Job, server: Server) -> Sample:
+        before = memory("VmRSS")
+        sample = super().sample(job, server)
+        lengths = np.dtype(np.int64).itemsize
+        return {**sample, "peak_bytes_each": (memory("VmHWM") - before) / self.count + lengths}
+
+    def delivered(self, server: Server) -> Entries:
+        [(_, plan)] = super().delivered(server)
+        starts, sizes = np.append(0, plan.ends[:-1]), np.diff(plan.ends, prepend=0)
+        frames = np.maximum.reduceat(self._lengths()[plan.order], starts) * sizes
+        yield "utterances", np.sort(plan.order[: plan.ends[-1]])
+        yield "overfull batches", int(np.count_nonzero((frames > MAX_FRAMES) & (sizes > 1)))
+
+    def expected(self) -> Entries:
+        return [("utterances", np.arange(self.count)), ("overfull batches", 0)]
+
+    def _lengths(self) -> NDArray[np.int64]:
+        return np.random.default_rng(0).lognormal(6.2, 0.6, self.count).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Argsort(Contender):
+    count: int
+    name: str = "stable argsort"
+
+    def prepare(self, server: Server) -> Job:
+        floats = np.random.default_rng(0).random(self.count)
+        return lambda: [("order", np.argsort(floats, kind="stable"))]
+
+    def expected(self) -> None:
+        return None

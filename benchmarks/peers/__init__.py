@@ -1,0 +1,1 @@
+"""Servers other than kio's. Each is a program that prints its address."""

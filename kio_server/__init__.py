@@ -1,1 +1,1 @@
-"""What a data node runs. Its public interface is the `kio` command and the RPCs; the modules are private."""
+"""What a data node runs. The `kio` command and the RPCs are public; these modules are private."""

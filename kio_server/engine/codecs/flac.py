@@ -100,7 +100,10 @@ def _md5(samples: NDArray[Any], info: StreamInfo) -> bytes:
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise LimitError(f"the audio expands to more than the limit of {limit:,} bytes for one entry")
+        raise LimitError(
+            f"the audio expands to more than the limit of {limit:,} bytes for one entry "
+            "(on a server, --max-entry-bytes)"
+        )
     memory.reserve(size)
 
 

@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import pytest
+
+import kio_client as kio
+from tests.support.archives import matrices, write_table
+from tests.support.certificates import Authority
+from tests.support.servers import Server
+
+TOKENS = {
+    "reader": "",
+    "writer": "read-write",
+    "team": "prefix=team",
+    "team_writer": "read-write prefix=team",
+}
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """A server with TLS and tokens, and a folder `outside` its root. Each token's options bear its name."""
+    top = tmp_path_factory.mktemp("guarded")
+    root, outside = top / "root", top / "outside"
+    for folder in (root, root / "team", root / "team2", root / "private", outside, top / "also"):
+        folder.mkdir()
+        write_table(folder / "x.ark", matrices(3), folder / "x.scp")
+    (root / "tokens").write_text("".join(f"sesame-{name} {marks}\n" for name, marks in TOKENS.items()))
+    authority = Authority(top, "ca")
+    cert, key = authority.issue("data1")
+    server = Server(
+        root,
+        *("--token-file", root / "tokens", "--tls-cert", cert, "--tls-key", key.rename(root / "server.key")),
+        *("--also", top / "also", "--writable", "out", "--writable", "team/out", "--allow-command", "touch"),
+        *("--log-level", "debug"),
+    )
+    options = {name: kio.Options(token=f"sesame-{name}", tls_ca=authority.path) for name in TOKENS}
+    yield SimpleNamespace(
+        server=server, url=server.url, root=root, outside=outside, ca=authority.path, **options
+    )
+    server.stop()

@@ -1,0 +1,186 @@
+"""Flags, variables and --config; the token file and certificates as people make them."""
+
+import codecs
+import subprocess
+import sys
+from dataclasses import fields
+
+import pytest
+
+import kio_client as kio
+from kio_server.cli.serve import serve as command
+from kio_server.cli.settings import TABLE, gather
+from kio_server.engine.limits import Limits
+from kio_server.service.tls import read_tls
+from kio_server.service.tokens import digest_of, read_tokens
+from tests.support.archives import matrices, write_table
+from tests.support.certificates import Authority
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def gathered(*flags, toml=None, **variables):
+        if toml is not None:
+            (tmp_path / "kio.toml").write_text(toml)
+            flags += ("--config", "kio.toml")
+        return gather(command.make_context("serve", list(flags)).params, {"KIO_ROOT": "root", **variables})
+
+    return gathered
+
+
+SAMPLES = {"OLD=NEW": "/a=/b", "text|json": "json", "debug|info|warning|error": "error"}
+
+
+@pytest.mark.parametrize("name", sorted(TABLE.keys() - {"root", "insecure"}))
+def test_each_setting_comes_from_all_three_sources(settings, name):
+    flag, variable = "--" + name.replace("_", "-"), "KIO_" + name.upper()
+    text = SAMPLES.get(TABLE[name].form.metavar, "7")
+    given = [settings(flag, text), settings(**{variable: text}), settings(toml=f"{flag[2:]} = '{text}'")]
+    default, *values = (
+        getattr(each.limits if "max_" in name else each, name) for each in [settings(), *given]
+    )
+    assert values[0] == values[1] == values[2] != default
+
+
+def test_each_limit_has_a_flag_with_help():
+    assert all(TABLE[limit.name].help for limit in fields(Limits))
+
+
+def test_a_flag_wins_over_a_variable_and_that_over_the_file(settings):
+    toml = "version = 1\nport = 1\nworkers = 2\ndrain_seconds = 0.5\ninsecure = true\nalso = ['a', 'b']"
+    found = settings("flag", "--port", "5", "--no-insecure", toml=toml, KIO_PORT="3", KIO_WORKERS="4")
+    assert (found.root, found.port, found.workers, found.drain_seconds) == ("flag", 5, 4, 0.5)
+    assert (found.insecure, found.also) == (False, ("a", "b"))
+    found = settings(toml=toml, KIO_ALSO="c:d", KIO_PORT="")
+    assert (found.root, found.port, found.insecure, found.also) == ("root", 1, True, ("c", "d"))
+    assert settings("--tls-cert", "", KIO_TLS_CERT="client.pem").tls_cert == ""
+
+
+def test_paths_in_the_file_are_relative_to_it(tmp_path):
+    toml = "root = 'data'\nwritable = 'out'\nallow-command = ['sox', 'bin/x']\n[map]\n'/old' = 'data'\n"
+    (tmp_path / "kio.toml").write_bytes(codecs.BOM_UTF8 + toml.replace("\n", "\r\n").encode())
+    found = gather({}, {"KIO_CONFIG": f"{tmp_path}/kio.toml"})
+    assert (found.root, found.map) == (f"{tmp_path}/data", (("/old", f"{tmp_path}/data"),))
+    assert (found.writable, found.allow_command) == (("out",), ("sox", f"{tmp_path}/bin/x"))
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("4096", 4096), ("2GiB", 2 << 30), ("512Mi", 512 << 20), ("1.5k", 1536), ("500 MB", 500_000_000)],
+)
+def test_sizes(settings, text, size):
+    assert settings("--max-entry-bytes", text).limits.max_entry_bytes == size
+
+
+def test_the_clients_variables_are_known(settings):
+    assert settings(KIO_TOKEN="t", KIO_TLS_CA="ca", KIO_KERNELS="numpy", KIO_NO_SKIPS="1") == settings()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"KIO_TOKENFILE": "x"}, "KIO_TOKENFILE is no setting.*Did you mean KIO_TOKEN_FILE"),
+        ({"KIO_PORT": "tcp://10.0.0.1:7150"}, "enableServiceLinks: false"),
+        ({"KIO_SERVICE_HOST": "10.0.0.1"}, "enableServiceLinks: false"),
+        ({"KIO_PORT": "65536"}, "KIO_PORT: '65536' is not a port"),
+        ({"KIO_WORKERS": "0"}, "1 or more"),
+        ({"KIO_INSECURE": "maybe"}, "true or false"),
+        ({"KIO_DRAIN_SECONDS": "nan"}, "number of seconds"),
+        ({"KIO_MAX_ENTRY_BYTES": "2 gigs"}, "a size such as"),
+        ({"KIO_MAX_ENTRY_BYTES": "9" * 400}, "a size such as"),
+        ({"KIO_MAP": "/old"}, "OLD=NEW"),
+        ({"KIO_ROOT": ""}, "name the folder to serve"),
+        ({"KIO_CONFIG": "gone.toml"}, "gone.toml: no such file"),
+        ({"toml": "writeable = ['x']"}, "'writeable' in kio.toml is no setting.*Did you mean writable"),
+        ({"toml": "[server]\nport = 1"}, "'server' in kio.toml is no setting"),
+        ({"toml": "version = 2"}, "version 2"),
+        ({"toml": "version = true"}, "version True"),
+        ({"toml": "port = [1]"}, "is not a port"),
+        ({"toml": "workers = true"}, "1 or more"),
+        ({"toml": "token-file = false"}, "is not a path"),
+        ({"toml": "log-level = 'info'\nlog_level = 'info'"}, "set twice"),
+        ({"toml": "port 1"}, "not TOML.*line 1"),
+    ],
+)
+def test_mistakes(settings, given, message):
+    with pytest.raises(kio.UsageError, match=message):
+        settings(**given)
+
+
+def test_a_server_takes_all_three(serve, tmp_path):
+    write_table(tmp_path / "x.ark", matrices(3))
+    (tmp_path / "tokens").write_text("sesame")
+    (tmp_path / "kio.toml").write_text("token-file = 'tokens'\nmax-request-keys = 1\nport = 1")
+    server = serve(tmp_path, "--config", tmp_path / "kio.toml", env={"KIO_MAX_REQUEST_KEYS": "2"})
+    with pytest.raises(kio.AccessError):
+        kio.open(f"{server.url}/x.ark")
+    table = kio.open(f"{server.url}/x.ark", options=kio.Options(token="sesame"))
+    with pytest.raises(kio.LimitError, match="limit of 2 keys"):
+        table.get_many(list(table))
+
+
+def test_other_commands_load_nothing_that_only_a_server_needs():
+    code = "import sys, kio_server.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"kio_server.service", "prometheus_client", "grpc_health.v1", "grpc_reflection.v1alpha"} & {
+        *loaded.split()
+    }
+
+
+TOKENS = "# the team\nversion = 1\n\n  a#1=  \nb\tread-write # Ann's\nc prefix=x ro prefix='y z'"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_token_files_as_people_save_them(tmp_path, encoding, line_end):
+    (tmp_path / "tokens").write_bytes(TOKENS.replace("\n", line_end).encode(encoding))
+    assert read_tokens(str(tmp_path / "tokens")) == [
+        (4, digest_of("a#1="), False, None),
+        (5, digest_of("b"), True, None),
+        (6, digest_of("c"), False, ("x", "y z")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# sesame\n", "holds no token"),
+        ("open sesame", "line 1: after the token"),
+        ("sesame rw ro", "line 1: after the token"),
+        ("sesame prefix=", "line 1: after the token"),
+        ("sesame prefix='x", "line 1: after the token"),
+        ("read-write sesame", "comes first"),
+        ("sesame\nsesame rw", "line 2: the token is also on line 1"),
+        ("sesame\u200b", "printable ASCII"),
+        ("version=2\nsesame", "version 1"),
+    ],
+)
+def test_a_bad_token_file_is_not_quoted(tmp_path, monkeypatch, text, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tokens").write_bytes(text.encode())
+    with pytest.raises(kio.UsageError, match=message) as caught:
+        read_tokens("tokens")
+    assert "sesame" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (("a.pem", "", ""), "needs both"),
+        (("", "", "ca.pem"), "needs both"),
+        (("a.pem", "gone.key", ""), "--tls-key: gone.key: no such file"),
+        (("a.key", "a.pem", ""), "a.key holds no PEM certificate"),
+        (("a.pem", "b.key", ""), "b.key is no PEM key that fits a.pem"),
+        (("a.pem", "a.key", "a.key"), "--tls-client-ca: a.key holds no PEM certificate"),
+        (("locked.pem", "locked.key", ""), "is encrypted"),
+    ],
+)
+def test_certificates_that_cannot_work(tmp_path, monkeypatch, files, message):
+    monkeypatch.chdir(tmp_path)
+    authority = Authority(tmp_path, "ca")
+    for name, password in (("a", None), ("b", None), ("locked", b"password")):
+        authority.issue(name, password=password)
+    with pytest.raises(kio.UsageError, match=message):
+        read_tls(*files)

@@ -38,6 +38,9 @@ def recipe(tmp_path_factory):
         for speaker in sorted(set(speakers.values())):
             frames = np.vstack([feats[key] for key in feats if speakers[key] == speaker])
             out[speaker] = [[*frames.sum(0), len(frames)], [*(frames**2).sum(0), 0]]
+    with kio.create(f"ark,scp:{train}/wav.ark,{train}/wav.scp", "wave") as out:
+        for key, matrix in feats.items():
+            out[key] = kio.WaveData(16000, np.zeros((1, 160 * len(matrix)), np.float32))
     (root / "exp").mkdir()
     lines = "".join(f"{key}{' 7' * len(matrix)}\n" for key, matrix in feats.items())
     (root / "exp/ali.1.gz").write_bytes(gzip.compress(lines.encode()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import logging
 import os
+import re
 from collections.abc import Generator, Iterator
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
 ]
+_HANG_UP = re.compile("Socket closed|reset by peer|Broken pipe")
 _REFUSALS: dict[grpc.StatusCode, type[KioError]] = {
     grpc.StatusCode.UNAUTHENTICATED: AccessError,
     grpc.StatusCode.PERMISSION_DENIED: AccessError,
@@ -47,6 +49,10 @@ class Address(NamedTuple):
 
 class Lost(Exception):
     """The call ended with no answer from kio: the server is down, silent or cut off."""
+
+
+class Silent(Lost):
+    """The server has said nothing for `silence_timeout`."""
 
 
 class Interrupted(Lost):
@@ -107,13 +113,18 @@ class Channel:
 
     def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
         if timed_out:
-            return Lost(f"silent for {self._options.silence_timeout:g} s")
+            return Silent(f"silent for {self._options.silence_timeout:g} s")
         metadata: Any = error.trailing_metadata() or ()
         for name, value in metadata:
             if name == messages.ERROR_METADATA:
                 return messages.error_from_wire(pb.Error.FromString(value))
         # grpc nests its causes, and the innermost says the most.
-        details = (error.details() or error.code().name).rpartition("last error: ")[2]
+        _, connecting, details = (error.details() or error.code().name).rpartition("last error: ")
+        if "larger than max" in details:
+            details += " (kio serve --max-request-bytes)"
+        elif connecting and _HANG_UP.search(details):  # TLS gives no reason for this
+            wanted = "a client certificate, or another (KIO_TLS_CERT)" if self.address.tls else "kios://"
+            details += f" (does the server want {wanted}?)"
         if refusal := _REFUSALS.get(error.code()):
             return refusal(f"{self.address}: {details}")
         return Lost(details.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: "))

@@ -22,7 +22,7 @@ from kio_client import _cancellation
 from kio_client._errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
 from kio_client._options import Options
 from kio_client._specifiers import Host
-from kio_client.wire.channels import Address, Channel, Interrupted, Lost, channel_to, discard
+from kio_client.wire.channels import Address, Channel, Interrupted, Lost, Silent, channel_to, discard
 
 _T = TypeVar("_T")
 
@@ -102,7 +102,9 @@ class Replicas:
                     failures[address], pinned = overload, True
                 except (ChangedError, MissingFileError, StorageError) as refusal:
                     failures[address] = refusals[address] = refusal
-                since = since or heard
+                # Silence uses up patience. The time that a live server spent on the call does not.
+                silence = self._options.silence_timeout if isinstance(failures[address], Silent) else 0
+                since = since or time.monotonic() - silence
 
             since = since or time.monotonic()
             patience = self._options.retry_timeout

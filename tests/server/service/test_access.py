@@ -84,9 +84,14 @@ def test_health_needs_no_token_but_checks_the_certificate(guarded):
     assert health(guarded.url, KIO_TLS_CA=guarded.ca) == f"{guarded.server.address}: SERVING\n"
     by_name = guarded.url.replace("127.0.0.1", "localhost")
     assert "SERVING" in health(by_name, "--server-name", "data1", KIO_TLS_CA=guarded.ca)
-    for url, authority in ((by_name, guarded.ca), (guarded.url, ""), (f"kio://{guarded.server.address}", "")):
+    for url, authority in ((by_name, guarded.ca), (guarded.url, "")):
         with pytest.raises(kio.KioError):
             health(url, KIO_TLS_CA=authority)
+
+
+def test_plain_text_to_a_server_with_tls_gets_a_hint(guarded):
+    with pytest.raises(kio.KioError, match="kios://"):
+        health(f"kio://{guarded.server.address}")
 
 
 def test_mutual_tls(serve, tmp_path):
@@ -103,7 +108,7 @@ def test_mutual_tls(serve, tmp_path):
     assert_same(read(cert, key), matrices(3))
     assert "SERVING" in health(url, KIO_TLS_CA=servers.path, KIO_TLS_CERT=cert, KIO_TLS_KEY=key)
     for refused in ((), servers.issue("stranger"), clients.issue("expired", days=-1)):
-        with pytest.raises(kio.UnavailableError):
+        with pytest.raises(kio.UnavailableError, match="client certificate"):
             read(*refused)
 
 

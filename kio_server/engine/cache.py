@@ -28,6 +28,8 @@ class Cache(Generic[_T]):
         self._name = name
         self._budget = budget
         self._items: OrderedDict[Hashable, _T] = OrderedDict()
+        self._sizes: dict[Hashable, int] = {}
+        self._used = 0
         self._making: WeakValueDictionary[Hashable, ForkSafeLock] = WeakValueDictionary()
         self._lock = ForkSafeLock()
 
@@ -52,12 +54,17 @@ class Cache(Generic[_T]):
         lookups[self._name, "hit"] += 1
         return item
 
-    def trim(self) -> None:
-        """For after an item has grown."""
+    def weigh(self, key: Hashable) -> None:
+        """For after an item has grown. One that cannot fit goes, and pushes no other out."""
         with self._lock:
-            excess = sum(item.nbytes for item in self._items.values()) - self._budget
-            while excess > 0:
-                excess -= self._items.popitem(last=False)[1].nbytes
+            if key in self._items:
+                size = self._items[key].nbytes
+                self._used += size - self._sizes.get(key, 0)
+                self._sizes[key] = size
+                if size > self._budget:
+                    self._items.move_to_end(key, last=False)
+            while self._used > self._budget:
+                self._used -= self._sizes.pop(self._items.popitem(last=False)[0], 0)
 
     def _recent(self, key: Hashable) -> _T | None:
         with self._lock:
@@ -67,8 +74,7 @@ class Cache(Generic[_T]):
 
     def _keep(self, key: Hashable, item: _T) -> _T:
         with self._lock:
-            self._items.pop(key, None)
-            if item.nbytes <= self._budget:
-                self._items[key] = item
-        self.trim()
+            self._items[key] = item
+            self._items.move_to_end(key)
+        self.weigh(key)
         return item

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from kio_client._backend import TableRef
 from kio_client._errors import ChangedError, MissingFileError
 from kio_server.engine.cache import Cache
@@ -24,10 +26,12 @@ class Shelf:
             trusted = bool(version) and not opening and not table.stale
             return (trusted and table.has_version(version)) or table.is_current()
 
+        def make() -> Table:
+            return Table(site, ref, self._recordings, partial(self._tables.weigh, key))
+
+        key = (site.scope, ref)
         try:
-            table = self._tables.get(
-                (site.scope, ref), lambda: Table(site, ref, self._recordings, self._tables.trim), usable
-            )
+            table = self._tables.get(key, make, usable)
         except MissingFileError as error:
             raise (ChangedError(f"{error}, but the table was opened with it") if version else error) from None
         table.require(version)

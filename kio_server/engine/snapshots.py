@@ -21,6 +21,7 @@ from kio_server.engine.windows import Seekable
 
 _MOST_SINGLES = 10_000
 """A script may name millions of single-object files. Each is read whole, so only this many are pinned."""
+_BYTES_PER_FILE = 700
 
 
 class Member(NamedTuple):
@@ -39,6 +40,7 @@ class Snapshot:
         self.members = self._members()
         self.sources: dict[tuple[File | Stream, str], File | None] = {}
         """By script and name. None for one that could not be opened."""
+        self.nbytes = _BYTES_PER_FILE * (len(self.members) + 100)
         self._singles = 0
         # A shell's command may read files that it does not name, so its output is good for this table only.
         self._sharers = site.scope if site.served else object()
@@ -55,7 +57,7 @@ class Snapshot:
         self._singles += len(singles)
         for name in map(to_text, columns.sources.take(np.flatnonzero(chosen))):
             if (script, name) not in self.sources:
-                self.sources[script, name] = self._file(script, name)
+                self._hold(script, name, self._file(script, name))
 
     def source(self, script: File | Stream, name: str, has_offset: bool, keep: Keep) -> Seekable | str:
         """The input that a script's line names, or its URL."""
@@ -72,7 +74,7 @@ class Snapshot:
             if isinstance(source, File) and (script, name) in self.sources:
                 raise ChangedError(f"{name} appeared after the table was opened. Open the table again")
             if isinstance(source, File) and has_offset:
-                source = self.sources.setdefault((script, name), source) or source
+                source = self._hold(script, name, source) or source
         if isinstance(source, File) and source.gzipped and (has_offset or keep):
             return self._recordings.of_file(source, self.site.limits, Keep.ALL if has_offset else keep)
         return seekable(source, self.site.limits)
@@ -89,6 +91,13 @@ class Snapshot:
             _stamp(self._file(script, name)) == _stamp(file)
             for (script, name), file in list(self.sources.items())
         )
+
+    def _hold(self, script: File | Stream, name: str, file: File | None) -> File | None:
+        """The first file that was held under this name."""
+        nbytes = self.nbytes + _BYTES_PER_FILE + len(name)
+        self.site.limits.enforce("max_index_bytes", nbytes, f"the list of the files that {script.name} names")
+        self.nbytes = nbytes
+        return self.sources.setdefault((script, name), file)
 
     def _members(self) -> list[Member]:
         filename = parse_input(self._path)

@@ -33,7 +33,6 @@ from kio_server.engine.windows import StreamWindows, Windows
 
 _POSITION = struct.Struct("<IQ")
 """A cursor is a version and then this: a file's number, and a byte of an archive or a count of entries."""
-_BYTES_PER_FILE = 700
 
 
 def version_in(cursor: bytes) -> bytes:
@@ -68,8 +67,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        files = len(self._snapshot.members) + len(self._snapshot.sources)
-        return _BYTES_PER_FILE * (files + 100) + (self._index.nbytes if self._index is not None else 0)
+        return self._snapshot.nbytes + (self._index.nbytes if self._index is not None else 0)
 
     @property
     def stored_bytes(self) -> int:
@@ -81,6 +79,7 @@ class Table:
         if not self._version:
             with self._version_lock, self._watched():
                 self._version = self._version or self._make_version()
+            self._on_growth()
         return self._version
 
     def is_current(self) -> bool:
@@ -221,7 +220,8 @@ class Table:
             limits.enforce("max_index_bytes", size, f"the index of {ref.path}")
         self._pinned = True
         index = Index(self._site, ref.path, catalogs, decoder.kind if decoder.settled else "", ref.permissive)
-        limits.enforce("max_index_bytes", index.nbytes, f"the index of {ref.path}, {index.nbytes:,} bytes,")
+        size = index.nbytes + snapshot.nbytes
+        limits.enforce("max_index_bytes", size, f"the index of {ref.path}, {size:,} bytes,")
         return index
 
     def _script_catalog(self, member: Member) -> Catalog:

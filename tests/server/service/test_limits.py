@@ -5,12 +5,13 @@ import io
 import re
 import struct
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from queue import SimpleQueue
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
@@ -19,7 +20,7 @@ from kio_client._batch import Encoding
 from kio_client.wire import batches
 from kio_client.wire import tables_pb2 as pb
 from tests.support.archives import assert_same, matrices, matrix_header, write_table
-from tests.support.children import eventually
+from tests.support.children import eventually, has_ended
 from tests.support.operation import call, connect, scrape
 from tests.support.servers import Server
 
@@ -38,6 +39,9 @@ LIMITS = {
     "request-keys": 1000,
     "request-bytes": "4MiB",
     "streams": 12,
+    "commands": 2,
+    "command-bytes": "16MiB",
+    "command-seconds": 1,
     "stall-seconds": 0.3,
 }
 FLOATS = np.arange(7 * MIB, dtype=np.float32).reshape(-1, 128)
@@ -53,7 +57,8 @@ def capped(tmp_path_factory):
     flags = [word for name, value in LIMITS.items() for word in (f"--max-{name}", value)]
     server = Server(
         root,
-        *("--writable", ".", "--metrics-port", 0, *flags),
+        *("--writable", "out", "--allow-command", "yes", "--allow-command", "sleep"),
+        *("--metrics-port", 0, *flags),
         prefix=["sh", "-c", f'ulimit -d {CAP >> 10} && exec "$@"', "sh"],
         env={"OPENBLAS_NUM_THREADS": "1"},
     )
@@ -102,6 +107,12 @@ def silent_flac(path):
     path.write_text(f"k {path.stem}.flac\n")
 
 
+def many_names(path):
+    """Each line names the same archive in another way, and so adds a file to the table."""
+    lines = (f"{i} {i:0900}/../small.ark:9\n" for i in range(6000))
+    path.write_bytes(gzip.compress("".join(lines).encode(), 1))
+
+
 def stream(url):
     for _ in kio.read(url):
         pass
@@ -137,6 +148,9 @@ PAST = {
     ),
     "index.ark.gz": ("index-bytes", gzipped(b"", ENTRY, 2 * CAP), kio.open),
     "index.scp.gz": ("index-bytes", gzipped(b"", b"k small.ark:9\n", 2 * CAP), kio.open),
+    "names.scp.gz": ("index-bytes", many_names, stream, kio.open),
+    "endless.scp": ("command-bytes", lambda path: path.write_text("k yes |\n"), stream),
+    "asleep.scp": ("command-seconds", lambda path: path.write_text("k sleep 300 |\n"), stream),
     "list.gz": (
         "index-bytes",
         gzipped(b"", b"k x\n", 2 * CAP),
@@ -161,14 +175,14 @@ def test_requests_past_a_limit(server):
     assert len(table.get_many(["utt00000"] * 1000)) == 1000
     with pytest.raises(kio.LimitError, match="--max-request-keys"):
         table.get_many(["utt00000"] * 1001)
-    with pytest.raises(kio.LimitError):
+    with pytest.raises(kio.LimitError, match="--max-request-bytes"):
         table.get_many(["x" * 5 * MIB])
 
 
 @pytest.mark.parametrize(("size", "limit"), [(2 * CAP, "entry-bytes"), (60 * MIB, "inflight-bytes")])
 def test_an_upload_is_refused_at_its_first_message(server, size, limit):
     requests = [
-        pb.WriteRequest(target=pb.Target(ark=b"upload.ark", kind=pb.KIND_BLOB)),
+        pb.WriteRequest(target=pb.Target(ark=b"out/upload.ark", kind=pb.KIND_BLOB)),
         pb.WriteRequest(
             batch=pb.Batch(keys=[b"k"], encodings=[Encoding.BYTES], rows=[size], cols=[1], sizes=[size])
         ),
@@ -176,7 +190,7 @@ def test_an_upload_is_refused_at_its_first_message(server, size, limit):
     with connect(server) as channel, pytest.raises(grpc.RpcError, match=f"--max-{limit}") as caught:
         list(channel.stream_stream("/kio.v1.Tables/Write")(each.SerializeToString() for each in requests))
     assert caught.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert not list(server.root.glob("*upload*"))
+    assert not list(server.root.glob("out/*upload*"))
 
 
 def test_plain_expansion_counts(server):
@@ -218,7 +232,7 @@ def test_the_cache_of_recordings_is_bounded(server):
 
 def test_past_the_limit_on_streams_clients_back_off_and_finish(server):
     with connect(server) as channel, ThreadPoolExecutor(1) as pool:
-        writers = [kio.create(f"{server.url}/open.{number}.ark", "int32") for number in range(12)]
+        writers = [kio.create(f"{server.url}/out/open.{number}.ark", "int32") for number in range(12)]
         with pytest.raises(grpc.RpcError, match="--max-streams") as caught:
             list(call(channel, "Browse", pb.BrowseRequest()))
         assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
@@ -232,13 +246,27 @@ def test_past_the_limit_on_streams_clients_back_off_and_finish(server):
 
 
 @pytest.mark.heavy
+def test_past_the_limit_on_commands_calls_wait(server):
+    (server.root / "turns.scp").write_text("k sleep 0.1 |\n")
+    most = 0
+    with ThreadPoolExecutor(8) as pool:
+        reads = [pool.submit(dict, kio.read(f"{server.url}/turns.scp", "token_vector")) for _ in range(8)]
+        while not all(read.done() for read in reads):
+            most = max(
+                most, sum(not has_ended(each.pid) for each in psutil.Process(server.process.pid).children())
+            )
+        assert [read.result() for read in reads] == [{"k": []}] * 8
+    assert most == 2
+
+
+@pytest.mark.heavy
 def test_readers_and_writers_of_large_entries_take_turns(server):
     def read(_):
         return [np.array_equal(value, FLOATS) for _, value in kio.read(f"{server.url}/large.scp")]
 
     def write(number):
-        kio.save(f"{server.url}/turn.{number}.mat", FLOATS)
-        return np.array_equal(kio.load(server.root / f"turn.{number}.mat"), FLOATS)
+        kio.save(f"{server.url}/out/turn.{number}.mat", FLOATS)
+        return np.array_equal(kio.load(server.root / f"out/turn.{number}.mat"), FLOATS)
 
     with ThreadPoolExecutor(20) as pool:
         writes = [pool.submit(write, number) for number in range(4)]
@@ -259,7 +287,7 @@ def test_a_stalled_reader_gives_up_its_bytes_and_is_told_to_resume(server):
 
 def test_a_stalled_upload_gives_up_its_bytes(server):
     requests = SimpleQueue()
-    requests.put(pb.WriteRequest(target=pb.Target(ark=b"stalled.ark", kind=pb.KIND_BLOB)))
+    requests.put(pb.WriteRequest(target=pb.Target(ark=b"out/stalled.ark", kind=pb.KIND_BLOB)))
     requests.put(pb.WriteRequest(batch=pb.Batch(keys=[b"k"], sizes=[40 * MIB])))
     with connect(server) as channel:
         write = channel.stream_stream("/kio.v1.Tables/Write", pb.WriteRequest.SerializeToString)
@@ -269,7 +297,7 @@ def test_a_stalled_upload_gives_up_its_bytes(server):
         requests.put(None)
         with pytest.raises(grpc.RpcError, match="--max-inflight-bytes"):
             list(answers)
-    assert not list(server.root.glob("*stalled*"))
+    assert not list(server.root.glob("out/*stalled*"))
 
 
 SLOW_DISK = """
@@ -288,13 +316,20 @@ main()
 """
 
 
-def test_clients_of_a_slow_disk_share_one_index_and_stall_nobody(serve, tmp_path):
+@pytest.fixture
+def slow(serve, tmp_path):
+    """A server that cannot read slow.ark for as long as the file `brake` exists."""
     for name in ("slow.ark", "quick.ark"):
         write_table(tmp_path / name, matrices(3))
     (brake := tmp_path / "brake").touch()
     server = serve(
         tmp_path, "--metrics-port", 0, prefix=[sys.executable, "-c", SLOW_DISK], env={"BRAKE": str(brake)}
     )
+    return server, brake
+
+
+def test_clients_of_a_slow_disk_share_one_index_and_stall_nobody(slow):
+    server, brake = slow
     with ThreadPoolExecutor(48) as pool:
         opening = [pool.submit(kio.open, f"{server.url}/slow.ark") for _ in range(48)]
         try:
@@ -305,3 +340,15 @@ def test_clients_of_a_slow_disk_share_one_index_and_stall_nobody(serve, tmp_path
             brake.unlink()
         assert [len(each.result()) for each in opening] == [3] * 48
     assert scrape(server)["kio_cache_misses_total indexes"] == 2
+
+
+@pytest.mark.heavy
+def test_a_long_first_call_is_tried_again_when_its_server_dies(slow):
+    server, brake = slow
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(kio.open, f"{server.url}/slow.ark", options=kio.Options(connect_timeout=5))
+        assert not wait([opening], 5.5).done
+        server.stop()
+        brake.unlink()
+        server.start()
+        assert len(opening.result()) == 3

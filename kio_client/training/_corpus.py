@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,14 +17,10 @@ from kio_client._options import Options
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.training._column import MATRICES, Column
 from kio_client.training._fields import DataDir, Field, Specs, open_field
+from kio_client.training._frames import LABELS, VECTORS, follows_frames, may_be_timed
 from kio_client.training._lengths import Claim, find_lengths
 from kio_client.training._plan import Indices
 from kio_client.training._tables import HeldTable, SegmentTable, Table, chunks, locate, selected
-
-_LABELS = ("int32_vector", "int8_vector", "int32_vector_vector", "posterior", "gauss_post")
-_VECTORS = ("float_vector", "double_vector")
-_NEAR_FRAMES = 2
-"""Labels that are this close to the features in length were meant to match: a framing slip costs 1 or 2."""
 
 
 class Corpus:
@@ -47,9 +42,7 @@ class Corpus:
         """One for each distinct key."""
         self._homes = next(iter(self.columns.values())).owners
         """For each row, which of `folders` it is from."""
-        self.content = hashlib.sha256(
-            b"".join(t.content for each in tables.values() for t in each)
-        ).hexdigest()
+        self.content = b"".join(table.content for each in tables.values() for table in each)
 
         self.signal = self._signal()
         """The field whose length is that of an utterance."""
@@ -59,7 +52,7 @@ class Corpus:
             self._measure(folders if self.signal in folder_fields else (), exact_lengths)
         self.per_frame = [self.signal] if self.signal else []
         self.undecided: list[str] = []
-        """Labels that do not follow the frames, though nobody said that they would not."""
+        """Fields that may run in time with the signal, but cannot be cut with it."""
         for name in self.columns:
             if name != self.signal:
                 self._match_frames(name, fields[name].per_frame if name in fields else None)
@@ -145,7 +138,7 @@ class Corpus:
                     t.orphans if isinstance(t, SegmentTable) else np.zeros(len(t.keys), np.bool_)
                     for t in each
                 ]
-                self.faults["whose recording is not in wav.scp"] = column.gather(orphans)
+                self.faults["whose recording is not in wav.scp exactly once"] = column.gather(orphans)
         return np.flatnonzero(listed)
 
     def _rows_of(self, table: Table) -> Indices:
@@ -161,7 +154,7 @@ class Corpus:
         kinds = {name: column.kind for name, column in self.columns.items()}
         if kinds.get("feats") in MATRICES:
             return "feats"
-        ranked = (MATRICES, ("wave",), _LABELS, ("token_vector",), _VECTORS)
+        ranked = (MATRICES, ("wave",), LABELS, ("token_vector",), VECTORS)
         return next((name for group in ranked for name, kind in kinds.items() if kind in group), "")
 
     def _measure(self, folders: Sequence[DataDir], exact: bool) -> None:
@@ -181,20 +174,18 @@ class Corpus:
 
     def _match_frames(self, name: str, declared: bool | None) -> None:
         kind = self.columns[name].kind
-        signal_kind = self.columns[self.signal].kind if self.signal else ""
         if declared and kind and not KINDS[kind].rank:
             raise UsageError(f"{name!r} cannot be per_frame: a {kind} is a single value")
-        peers = MATRICES + _LABELS + _VECTORS if signal_kind in MATRICES else ()
-        if not (kind in peers or kind == signal_kind == "wave" if declared is None else declared):
+        signal_kind = self.columns[self.signal].kind if self.signal else ""
+        if not (may_be_timed(name, kind, signal_kind) if declared is None else declared and self.signal):
             return
         lengths = self.lengths_of(name)
         both = (lengths >= 0) & (self.columns[self.signal].owners >= 0)
         if declared is None and both.any():
-            varied = bool(np.ptp(lengths[both]))
-            near = np.count_nonzero(abs(lengths - self.lengths)[both] <= _NEAR_FRAMES)
-            # Vectors of one size are embeddings, even if the utterances happen to be that long.
-            if 2 * near < np.count_nonzero(both) or (kind in _VECTORS and not varied):
-                self.undecided += [name] * (kind in _LABELS and varied)
+            follows = follows_frames(name, kind, lengths[both], signal_kind, self.lengths[both])
+            if follows is None:
+                self.undecided.append(name)
+            if not follows:
                 return
         self.per_frame.append(name)
         unequal = both & (lengths != self.lengths)

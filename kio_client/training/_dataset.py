@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from hashlib import sha256
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from kio_client import transforms
 from kio_client._arguments import check_choice, whole
 from kio_client._errors import DataError, UsageError
+from kio_client._numbers import floats
 from kio_client._options import Options
 from kio_client._routing import load_batch, read_batches
 from kio_client._specifiers import is_specifier
@@ -106,7 +108,8 @@ class Dataset(Utterances):
         name = f"cmvn(by={by!r}, norm_vars={bool(norm_vars)})"
         function = partial(transforms.cmvn, norm_vars=norm_vars)
         if by == "global":
-            return self._compute(name, field, partial(function, stats=self._global_stats(stats)))
+            total = self._global_stats(stats)
+            return self._using(total)._compute(name, field, partial(function, stats=total))
         if by == "utterance" and stats is None:
             return self._compute(name, field, function)
         data, operands = self._with_operands("cmvn", stats, "double_matrix", by, utt2spk)
@@ -145,7 +148,8 @@ class Dataset(Utterances):
         by = _scope(matrix, by)
         name = f"transform(by={by!r})"
         if by == "global":
-            return self._compute(name, field, partial(transforms.transform, matrix=self._matrix(matrix)))
+            shared = self._matrix(matrix)
+            return self._using(shared)._compute(name, field, partial(transforms.transform, matrix=shared))
         data, operands = self._with_operands("transform", matrix, "float_matrix", by, utt2spk)
         return data._compute(name, field, transforms.transform, operands)
 
@@ -163,8 +167,7 @@ class Dataset(Utterances):
     def subsample(self, n: int = 1, offset: int = 0) -> Dataset:
         """`subsample-feats`, in the features and the per-frame labels."""
         transforms.subsample([], n, offset)
-        self._matrix_field("subsample", None)
-        return self._then(Subsample(f"subsample({n}, {offset})", self._pipeline.corpus.per_frame, n, offset))
+        return self._then(Subsample(f"subsample({n}, {offset})", self._frame_fields("subsample"), n, offset))
 
     def crop(self, length: int, *, seed: int | None = None) -> Dataset:
         """A random stretch of `length` frames or samples, the same in the per-frame labels.
@@ -199,28 +202,43 @@ class Dataset(Utterances):
     def _compute(
         self, name: str, field: str | None, function: Callable[..., Any], operands: Column | None = None
     ) -> Dataset:
-        return self._then(Arithmetic(name, self._matrix_field(name, field), function, operands))
+        field = self._matrix_field(name, field)
+        if field != self._pipeline.corpus.signal:
+            name = f"{name[:-1]}, field={field!r})"
+        return self._then(Arithmetic(name, field, function, operands))
+
+    def _using(self, *operands: NDArray[Any] | bytes) -> Dataset:
+        """This dataset, but refusing a state that was saved with other operands."""
+        data = self._derive(self._rows)
+        for each in operands:
+            data._content += (
+                each if isinstance(each, bytes) else sha256(each.astype("<f8").tobytes()).digest()
+            )
+        return data
 
     def _matrix_field(self, name: str, field: str | None) -> str:
         corpus = self._pipeline.corpus
         field = field or corpus.signal
-        # Nothing is known about what a user's function returns.
-        mapped = any(isinstance(stage, Map) for stage in self._pipeline.stages)
-        if not mapped and (field not in corpus.columns or corpus.columns[field].kind not in MATRICES):
+        is_matrix = field in corpus.columns and corpus.columns[field].kind in MATRICES
+        if not (is_matrix or self._pipeline.is_mapped):
             kinds = ", ".join(f"{each} ({column.kind})" for each, column in corpus.columns.items())
             raise UsageError(f"{name} needs a field of matrices, which {field!r} is not. The fields: {kinds}")
         return field
 
-    def _frame_fields(self, name: str) -> list[str]:
+    def _frame_fields(self, name: str) -> dict[str, bool]:
         corpus = self._pipeline.corpus
         if name != "crop" or not corpus.signal:
             self._matrix_field(name, None)
-        if corpus.undecided:
+        # Labels at a lower rate are the very reason to subsample.
+        if corpus.undecided and name != "subsample":
             raise UsageError(
-                f"{name} cannot keep {corpus.undecided[0]!r} aligned, as its lengths are not those of "
-                f"{corpus.signal!r}. To leave it whole, open it as Field(..., per_frame=False)."
+                f"{name} cannot keep {corpus.undecided[0]!r} aligned, as its lengths do not show an item for "
+                f"each frame of {corpus.signal!r}. Open it as Field(..., per_frame=False) to leave it whole, "
+                "or with per_frame=True to cut it."
             )
-        return corpus.per_frame
+        return dict.fromkeys(corpus.per_frame, True) | {
+            each: each in corpus.per_frame for each in self.fields
+        }
 
     def _with_operands(
         self, table: str, spec: Any, kind: str, by: Scope, utt2spk: Specs | None
@@ -232,7 +250,8 @@ class Dataset(Utterances):
         who = "whose speaker is not" if by == "speaker" else "not"
         fault = {f"{who} in {', '.join(each.name for each in column.tables)}": column.owners < 0}
         rows, report = settle(corpus.keys, rows, fault, self._drop, self.report)
-        data = self._derive(rows)
+        tables = (each.content for each in column.tables)
+        data = self._using(*tables, column.owners[rows], column.positions[rows])._derive(rows)
         if report.dropped > self.report.dropped:
             data.report = report
         few = by == "speaker" and sum(len(each.keys) for each in column.tables) <= _HELD_SPEAKERS
@@ -240,7 +259,7 @@ class Dataset(Utterances):
 
     def _matrix(self, source: Any) -> NDArray[Any]:
         if not isinstance(source, str | os.PathLike):
-            return np.array(source, np.float64)
+            return floats(source, 2, np.float64).copy()
         batch = load_batch(os.fspath(source), "double_matrix", self._pipeline.corpus.options)
         return np.asarray(next(values_of(batch)))
 

@@ -76,6 +76,8 @@ class DataDir:
 
     def open(self, field: str) -> Table:
         """The table of FIELD.scp, or else of the text file FIELD."""
+        if field.endswith(".scp"):
+            raise UsageError(f"the field of {field} is named {field.removesuffix('.scp')!r}")
         if field not in _KINDS and f"{field}.scp" in self:
             table = StoredTable(self.spec(f"{field}.scp"), _SCRIPT_KINDS.get(field, ""), self._options)
             if field == "wav" and "segments" in self:

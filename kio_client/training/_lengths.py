@@ -13,7 +13,7 @@ from kio_client.training._fields import DataDir
 from kio_client.training._plan import Indices
 from kio_client.training._tables import SegmentTable, Table, read_numbers
 
-_DURATION_SLACK = 0.05
+DURATION_SLACK = 0.05
 """In seconds. Lists of durations are rounded."""
 
 
@@ -53,7 +53,7 @@ def find_lengths(
     else:
         rate = table.sample_rate()
         listed = read_numbers(folder.spec(file), options, table.keys) * rate
-        claim = Claim(source, f"samples at {rate} Hz", int(_DURATION_SLACK * rate))
+        claim = Claim(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
     lengths = np.rint(listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)
     lengths[unlisted] = table.measure(unlisted)

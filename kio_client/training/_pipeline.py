@@ -15,7 +15,7 @@ from kio_client.training._column import values_of
 from kio_client.training._corpus import Corpus
 from kio_client.training._minibatch import Minibatch, padded
 from kio_client.training._plan import Indices
-from kio_client.training._stages import Crop, Example, Stage, Visit, frames_of
+from kio_client.training._stages import Crop, Example, Map, Stage, Visit, frames_of
 
 _Columns = dict[str, Batch | list[Any]]
 """For each field, its values for some utterances. They stay packed until something needs them."""
@@ -27,6 +27,11 @@ class Pipeline:
 
     corpus: Corpus
     stages: tuple[Stage, ...] = ()
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether a user's function has a part in it. Nothing is known about what that returns."""
+        return any(isinstance(stage, Map) for stage in self.stages)
 
     def lengths(self, rows: Indices) -> Indices:
         lengths = self.corpus.lengths[rows]
@@ -72,7 +77,7 @@ class Pipeline:
         ]
         columns: _Columns = {}
         for name, column in self.corpus.columns.items():
-            if name not in crop.fields:
+            if not crop.fields[name]:
                 columns[name] = column.fetch(rows)
             elif column.cuts_rows:
                 columns[name] = column.fetch(rows, parts)

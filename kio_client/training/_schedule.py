@@ -17,7 +17,7 @@ _OTHER_DATA = {
     "utterances": "the number of utterances",
     "keys": "the keys or their order",
     "lengths": "the lengths of the utterances",
-    "content": "the fields or the content of their tables. If that is meant, pass strict=False",
+    "content": "the content of its tables, statistics or matrices. If that is meant, pass strict=False",
 }
 
 
@@ -63,12 +63,12 @@ class Schedule:
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole("epoch", epoch, 0)
-        if epoch != self.epoch or self._pass is not None or not self._start:
+        if epoch != self.epoch or not self._resuming:
             self._seek(epoch, 0)
 
     def begin(self) -> Pass:
-        """A pass from the start of the epoch, or from a state that was loaded since the last pass."""
-        self._seek(self.epoch, self._start if self._pass is None else 0)
+        """A pass from the start of the epoch, or from a loaded state that no pass has moved on from."""
+        self._seek(self.epoch, self._start if self._resuming else 0)
         self._pass = current = Pass(self, self._plan())
         return current
 
@@ -103,6 +103,11 @@ class Schedule:
             raise UsageError(f"the state is damaged: its cursor is {state['cursor']} of {len(self.rows)}")
         self._seek(whole("epoch", state["epoch"], 0), state["cursor"])
 
+    @property
+    def _resuming(self) -> bool:
+        # Trainers make iterators that they never advance, and those must not use up a loaded state.
+        return 0 < self._start == self.cursor
+
     def _seek(self, epoch: int, cursor: int) -> None:
         self.epoch, self.cursor, self._start, self._pass = epoch, cursor, cursor, None
 
@@ -132,8 +137,10 @@ class Pass:
             self._schedule.cursor = step.cursor
 
     def end(self) -> None:
-        if self._schedule._pass is self:
-            self._schedule._start = 0
+        schedule = self._schedule
+        # A resumed pass whose first batch failed leaves the state as it was loaded.
+        if schedule._pass is self and not self._start == schedule.cursor < len(self._plan.order):
+            schedule._start = 0
 
 
 def _seat(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,18 +60,25 @@ class Selection(Stage):
     """A choice of frames, made alike in the features and in the labels that follow them."""
 
     name: str
-    fields: Sequence[str]
+    fields: Mapping[str, bool]
+    """Every joined field, and whether it follows the frames. The first that does is the signal."""
 
     def choose(self, frames: int, operand: Any, visit: Visit) -> Indices:
         raise NotImplementedError
 
     def apply(self, example: Example, operand: Any, visit: Visit) -> None:
-        first, *others = self.fields
+        first, *others = (name for name, follows in self.fields.items() if follows)
         frames = length_of(_field(example, first))
         labels = [name for name in others if name in example]
         for name in labels:
             if (length := length_of(example[name])) != frames:
                 raise DataError(f"{first!r} has {frames} frames but {name!r} has {length}")
+        for name in example.keys() - self.fields.keys():
+            if _is_sequence(example[name]) and length_of(example[name]) == frames:
+                raise UsageError(
+                    f"{name!r} comes from map() and is as long as {first!r}, but only joined fields are kept "
+                    "aligned. Put the map() after this, or have it keep the field's name"
+                )
         chosen = self.choose(frames, operand, visit)
         for name in (first, *labels):
             example[name] = frames_of(example[name], chosen)
@@ -149,6 +156,10 @@ def frames_of(value: Any, chosen: Indices) -> Any:
     if isinstance(value, WaveData):
         return WaveData(value.sample_freq, value.data[:, chosen])
     return [value[frame] for frame in chosen.tolist()] if isinstance(value, list) else value[chosen]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | WaveData) or bool(getattr(value, "shape", ()))
 
 
 def _field(example: Example, name: str) -> Any:

@@ -74,9 +74,9 @@ class Table(ABC):
     def measure(self, positions: Indices) -> Indices:
         return _joined(np.array(self.fetch(chunk, detail=Detail.SHAPES).rows) for chunk in chunks(positions))
 
-    def sample_rate(self) -> int:
-        """That of the first entry of a table of waves."""
-        rate: int = SAMPLE_RATE.unpack_from(self.fetch(np.arange(1), [Rows(0, 1)]).data[0])[0]
+    def sample_rate(self, position: int = 0) -> int:
+        """That of an entry of a table of waves."""
+        rate: int = SAMPLE_RATE.unpack_from(self.fetch(np.array([position]), [Rows(0, 1)]).data[0])[0]
         return rate
 
     @property
@@ -209,6 +209,7 @@ class SegmentTable(Table):
             found = zip(index.find(names), times, strict=True)
             lines.append(np.array([(recording, *time) for recording, time in found], self._LINE))
         self.keys, self._lines = Strings.join(keys), np.concatenate(lines)
+        self._lines["recording"][np.isin(self._lines["recording"], list(index.duplicates))] = -1
         self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
 
     def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
@@ -226,7 +227,7 @@ class SegmentTable(Table):
 
     @property
     def orphans(self) -> NDArray[np.bool_]:
-        """For each segment, whether wav.scp lacks its recording."""
+        """For each segment, whether wav.scp lacks its recording, or has it twice."""
         return self._lines["recording"] < 0
 
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
@@ -241,7 +242,8 @@ class SegmentTable(Table):
 
     def lengths(self) -> Indices:
         """From the times and one recording's rate, because a header behind a pipe costs a whole decode."""
-        rate = self._recordings.sample_rate() if len(self._recordings.keys) else 0
+        used = self._lines["recording"][~self.orphans]
+        rate = self._recordings.sample_rate(used[0]) if len(used) else 0
         start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
         lengths: Indices = np.maximum(end - start, 0)
         open_ended = np.flatnonzero((self._lines["end"] < 0) & ~self.orphans)

@@ -7,6 +7,7 @@ import hashlib
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,6 +39,8 @@ class Utterances:
 
     def __init__(self, pipeline: Pipeline, rows: Indices, report: Report) -> None:
         self._pipeline, self._rows, self._epoch = pipeline, rows, 0
+        self._content = pipeline.corpus.content
+        """Stands for all that examples are made from: the fields' tables, and the transforms' operands."""
         self.report = report
         """What was kept and dropped when the tables were joined."""
 
@@ -111,7 +114,7 @@ class Utterances:
         `validation` is a share below 1, or a number of utterances. With `by_speaker` no speaker is in both,
         and the size is met as nearly as that allows. Raises UsageError if either set would be empty.
         """
-        share = isinstance(validation, float) and 0 < validation < 1
+        share = isinstance(validation, Real) and 0 < validation < 1
         wanted = max(round(validation * len(self)), 1) if share else whole("validation", validation, 1)
         groups = self._speaker_groups(utt2spk) if by_speaker else np.arange(len(self))
         sizes = np.bincount(groups)
@@ -146,8 +149,6 @@ class Utterances:
         """
         if max_frames is None and batch_size is None:
             raise UsageError("batches() needs max_frames, batch_size or both")
-        if pad is not None and not isinstance(pad, Mapping):
-            raise UsageError(f"pad gives a value for each field, such as {{'ali': -100}}, not {pad!r}")
         settings = Settings(
             None if max_frames is None else whole("max_frames", max_frames, 1),
             None if batch_size is None else whole("batch_size", batch_size, 1),
@@ -157,8 +158,17 @@ class Utterances:
         names = [stage.name for stage in self._pipeline.stages]
         lengths = self.lengths
         schedule = Schedule(self._rows, lengths, settings, rank, world_size, names, self._identity(lengths))
-        maker = BatchMaker(self._pipeline, settings.seed, dict(pad or {}), self._rows[:1])
+        maker = BatchMaker(self._pipeline, settings.seed, self._padding(pad), self._rows[:1])
         return Loader(schedule, maker, whole("prefetch", prefetch, 0), self.report.dropped)
+
+    def _padding(self, pad: Mapping[str, float] | None) -> dict[str, float]:
+        pad = {} if pad is None else pad
+        if not isinstance(pad, Mapping) or not all(isinstance(value, Real) for value in pad.values()):
+            raise UsageError(f"pad gives a number for each field, such as {{'ali': -100}}, not {pad!r}")
+        for name, column in self._pipeline.corpus.columns.items():
+            if column.kind.startswith("int") and pad.get(name, 0) % 1 and not self._pipeline.is_mapped:
+                raise UsageError(f"{name!r} holds whole numbers, so it cannot be padded with {pad[name]}")
+        return dict(pad)
 
     def _derive(self: _U, rows: Indices) -> _U:
         derived = copy.copy(self)
@@ -182,7 +192,7 @@ class Utterances:
             "utterances": len(self),
             "keys": keys.hexdigest()[:16],
             "lengths": hashlib.sha256(lengths.astype("<i8").data).hexdigest()[:16],
-            "content": corpus.content[:16],
+            "content": hashlib.sha256(self._content).hexdigest()[:16],
         }
 
     def _row_of(self, key: str | bytes) -> int:
@@ -195,6 +205,8 @@ class Utterances:
             if isinstance(item, str | bytes):
                 if (row := self._row_of(item)) < 0:
                     raise MissingKeyError(f"the dataset has no key {quoted(item)}")
+            elif isinstance(item, bool | np.bool_):
+                raise UsageError("expected keys or positions, not a mask. Pass np.flatnonzero(mask)")
             elif not hasattr(item, "__index__"):
                 raise UsageError(f"expected a key or a position, not {item!r}. For several, use subset()")
             elif -len(self) <= (position := operator.index(item)) < len(self):

@@ -82,11 +82,20 @@ def test_a_batch_of_mixed_rates_is_refused(root, recordings):
         list(kio.Dataset(root).subset(["a", "b"]).batches(batch_size=2))
 
 
-def test_a_segment_of_an_unknown_recording_is_reported(root, recordings):
+def test_a_segment_needs_its_own_recording_once_and_no_other(root, recordings):
+    write_lines(root / "wav.scp", ["unused no.wav", *(f"{name} {root}/{name}.wav" for name in "abcb")])
     write_lines(root / "segments", [*SEGMENTS, "z-1 z 0 -1"])
-    with pytest.raises(kio.DataError, match=r"1 whose recording is not in wav\.scp: 'z-1'"):
+    with pytest.raises(
+        kio.DataError, match=r"2 whose recording is not in wav\.scp exactly once: 'b-1', 'z-1'"
+    ):
         kio.Dataset(root)
-    assert len(kio.Dataset(root, missing="drop")) == 5
+    assert kio.Dataset(root, missing="drop").lengths.tolist() == [6000, 4016, 4000, 4000]
+
+
+def test_a_crop_of_samples_refuses_labels_of_frames(root, recordings):
+    write_lines(root / "ali", [name + " 7" * (each.shape[1] // 80) for name, each in recordings.items()])
+    with pytest.raises(kio.UsageError, match="crop cannot keep 'ali' aligned"):
+        kio.Dataset(root, tables={"ali": kio.Field(f"ark:{root}/ali", "int32_vector")}).crop(800)
 
 
 @pytest.mark.parametrize("line", ["", "a", "a 1", "a one 2", "a 2 1", "a -1 1", "a 0 nan", "a 0 1 0 0"])

@@ -125,13 +125,52 @@ def test_labels_follow_the_frames_if_their_lengths_say_so(train):
         field = kio.Field(train.path / "ids.ark", "int32_vector", **options)
         return kio.Dataset(train.path, tables={"ids": field})
 
-    with pytest.raises(kio.DataError, match="12 whose 'ids' and 'feats' differ in length"):
-        opened(lambda frames: frames + 2)
+    for length in (lambda frames: frames + 3, lambda frames: frames * 10 // 9):
+        with pytest.raises(kio.DataError, match="12 whose 'ids' and 'feats' differ in length"):
+            opened(length)
     with pytest.raises(kio.DataError, match="12 whose 'ids'"):
         opened(lambda frames: frames // 3, per_frame=True)
     with pytest.raises(kio.UsageError, match="per_frame=False"):
         opened(lambda frames: frames // 3).crop(5)
     assert len(opened(lambda frames: frames // 3, per_frame=False).crop(5)[0]["ids"]) == 10
+    assert len(opened(lambda frames: frames // 3).subsample(3)[0]["ids"]) == 10
+
+
+def test_labels_in_a_text_file_follow_the_frames(train):
+    lines = (" ".join([key, *map(str, range(len(feats)))]) for key, feats in train.feats.items())
+    write_lines(train.path / "phones", lines)
+    example = kio.Dataset(train.path, ["phones", "feats", "text"]).crop(5)[0]
+    np.testing.assert_array_equal(example["feats"], train.feats["s0-0000"][list(map(int, example["phones"]))])
+    assert example["text"] == train.text["s0-0000"]
+
+
+def test_what_a_crop_cannot_keep_aligned_is_refused(root, train):
+    slow = {key: feats[::10] for key, feats in train.feats.items()}
+    write_table(knio.FloatMatrixWriter, root / "slow", slow)
+    with pytest.raises(kio.UsageError, match="cannot keep 'ivector' aligned"):
+        kio.Dataset(train.path, tables={"ivector": root / "slow.scp"}).crop(5)
+    with pytest.raises(kio.UsageError, match="'copy' comes from map"):
+        kio.Dataset(train.path).map(lambda example: {**example, "copy": example["feats"]}).crop(5)[0]
+
+    chunks = make_data_dir(root / "chunks", [20] * 3).path
+    with pytest.raises(kio.UsageError, match="cannot keep 'pitch' aligned"):
+        kio.Dataset(chunks, tables={"pitch": chunks / "vad.scp"}).crop(5)
+    assert kio.Dataset(chunks, ["feats", "vad"]).crop(5)[0]["vad"].shape == (5,)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: data.subset([True, False]), "not a mask"),
+        (lambda data: data.batches(batch_size=1, pad={"ali": 0.5}), "holds whole numbers"),
+        (lambda data: data.batches(batch_size=1, pad={"ali": np.nan}), "holds whole numbers"),
+        (lambda data: data.batches(batch_size=1, pad={"feats": "0"}), "a number for each field"),
+    ],
+)
+def test_arguments_that_would_be_misread_are_refused(train, call, message):
+    ali = kio.Field(train.path / "ali.ark", "int32_vector")
+    with pytest.raises(kio.UsageError, match=message):
+        call(kio.Dataset(train.path, tables={"ali": ali}))
 
 
 @pytest.mark.parametrize("error", [-5, 5])

@@ -118,6 +118,23 @@ def test_only_the_first_loop_after_loading_resumes(many):
     assert second != first
 
 
+def test_a_loop_that_hands_out_nothing_keeps_a_loaded_state(train):
+    faults = [ZeroDivisionError]
+
+    def flaky(example):
+        if faults:
+            raise faults.pop()
+        return example
+
+    loader = kio.Dataset(train.path).map(flaky).batches(batch_size=4, shuffle=False, prefetch=0)
+    loader.load_state_dict(loader.state_dict() | {"cursor": 4})
+    iter(loader)
+    loader.set_epoch(0)
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    assert [sum(map(len, loader)) for _ in range(2)] == [8, 12]
+
+
 def test_a_rank_with_no_key_left_gets_an_empty_batch(train):
     data = kio.Dataset(train.path).deltas().subset([0, 1])
     batches = [batch for rank in range(3) for batch in data.batches(batch_size=4, rank=rank, world_size=3)]
@@ -175,6 +192,19 @@ def test_a_state_is_refused_on_other_features_of_the_same_keys(train, lengths, r
     if lengths == LENGTHS:
         loader.load_state_dict(state, strict=False)
         assert sum(map(len, loader)) == 7
+
+
+def test_a_state_is_refused_on_other_statistics_or_matrices(root, train):
+    data, other = kio.Dataset(train.path), make_data_dir(root / "other", seed=9).path / "cmvn.scp"
+    for saved, loaded in [
+        (data.cmvn(), data.cmvn(other)),
+        (data.cmvn(by="global"), data.cmvn(other, by="global")),
+        (data.transform(np.eye(5)), data.transform(-np.eye(5))),
+    ]:
+        state = saved.batches(batch_size=5).state_dict()
+        with pytest.raises(kio.UsageError, match="statistics or matrices"):
+            loaded.batches(batch_size=5).load_state_dict(state)
+        loaded.batches(batch_size=5).load_state_dict(state, strict=False)
 
 
 def test_a_failed_batch_is_not_consumed(train):

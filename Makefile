@@ -4,7 +4,7 @@ VENVS ?= .venvs
 SOURCES := pyproject.toml setup.py $(wildcard kio_client/kernels/c/*)
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-heavy lint proto proto-check bench fuzz clean
+.PHONY: demo test test-heavy lint proto proto-check bench soak fuzz clean
 
 demo: $(VENVS)/demo/.ready
 	@$(VENVS)/demo/bin/kio demo
@@ -24,6 +24,11 @@ lint: $(VENVS)/lint/.ready
 
 bench: $(VENVS)/bench/.ready
 	$(VENVS)/bench/bin/python -m benchmarks $(ARGS)
+
+# The tests try each limit under a memory cap.
+soak: $(VENVS)/test/.ready $(VENVS)/bench/.ready
+	$(VENVS)/test/bin/python -m pytest tests/server/service/test_limits.py
+	$(VENVS)/bench/bin/python -m benchmarks.soak $(ARGS)
 
 fuzz:
 	fuzz/run $(ARGS)

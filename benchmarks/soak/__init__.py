@@ -1,0 +1,1 @@
+"""Many clients on one server for minutes, with cancels, bad requests and a killed worker: `make soak`."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numbers
 import reprlib
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from kio_client._errors import BadValueError
 Rank = int | tuple[int, ...]
 
 _SHAPES = {0: "a single number", 1: "a 1-D array", 2: "a 2-D array"}
+_LAZY = (Iterator, KeysView, ValuesView, ItemsView)
 
 
 def described(value: object) -> str:
@@ -29,6 +31,11 @@ def described(value: object) -> str:
 
 def refusal(wanted: str, value: object) -> BadValueError:
     return BadValueError(f"expected {wanted}, but got {described(value)}")
+
+
+def unrolled(value: object) -> object:
+    """A generator, a `map`, a `zip` or a dict's view as a list. numpy would take it for one object."""
+    return list(value) if isinstance(value, _LAZY) else value
 
 
 def floats(value: object, rank: Rank, dtype: type[np.floating[Any]]) -> NDArray[Any]:
@@ -46,7 +53,7 @@ def floats(value: object, rank: Rank, dtype: type[np.floating[Any]]) -> NDArray[
 
 
 def integers(value: object, rank: Rank, dtype: type[np.signedinteger[Any]]) -> NDArray[Any]:
-    array = _ranked(value, rank)
+    array = _ranked(value if type(value) is np.ndarray else unrolled(value), rank)
     if array.dtype == dtype:
         return array
     with np.errstate(invalid="ignore"):

@@ -19,7 +19,7 @@ from kio_client._batch import Encoding as E
 from kio_client._errors import BadValueError, UsageError, located
 from kio_client._keys import checked, quoted
 from kio_client._kinds import COMPRESSED, Kind
-from kio_client._numbers import floats, integers, refusal
+from kio_client._numbers import floats, integers, refusal, unrolled
 from kio_client._shortcuts import counts, with_shortcut
 from kio_client._unpacking import HTK_HEADER, SAMPLE_RATE, unpack
 from kio_client._values import CompressionMethod, HtkHeader, WaveData
@@ -99,7 +99,7 @@ def _numbers(encoding: E, value: object, rank: int) -> NDArray[Any]:
 
 def _items(value: Any, wanted: str) -> list[Any]:
     """The items of an ordered collection. A str is one too, but never the one that was meant."""
-    if type(value) is list:
+    if type(value) is list or type(value := unrolled(value)) is list:
         return value
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Set | Mapping):
         try:
@@ -133,7 +133,7 @@ def _vector(encoding: E, value: object) -> Packed:
 
 
 def _pairs(encoding: E, value: object) -> Packed:
-    pairs = _numbers(encoding, value, 2)
+    pairs = _numbers(encoding, unrolled(value), 2)
     if len(pairs) and pairs.shape[1] != 2:
         raise refusal("pairs, shaped (n, 2)", pairs)
     return Packed(encoding, len(pairs), 2, pairs.tobytes())

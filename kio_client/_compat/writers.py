@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from types import TracebackType
 from typing import Generic, TypeVar
@@ -53,6 +54,14 @@ class _Writer(Handle):
         self, error_type: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if error_type and self._outbox:
+            # These end a program with no message, and kaldi_native_io would have left it a table.
+            if self.is_open and isinstance(error, SystemExit | GeneratorExit):
+                warnings.warn(
+                    f"{error!r} left the `with` block of {self._outbox.wspecifier}, so entries after its "
+                    "last flush were dropped. To keep them, call close() first",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
             self._outbox.abort()
         self.close()
 
@@ -68,7 +77,8 @@ class TableWriter(_Writer, Generic[_V]):
         """Adds an entry. If it cannot be stored, raises BadValueError and goes on without it."""
         (self._outbox or self._not_open()).add(key, value, self._pack)
 
-    __setitem__ = write
+    def __setitem__(self, key: str | bytes, value: _V) -> None:
+        self.write(key, value)  # A subclass may have a `write` of its own.
 
 
 class CompressingWriter(_Writer):

@@ -197,3 +197,42 @@ def test_holding_hides_no_fault(place, options, last_line):
     assert before[:3] == [1, True, kio.DataError]
     assert [reader["good"] for _ in range(held.FIRST_LOOKUPS)] == [1] * held.FIRST_LOOKUPS
     assert outcomes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("Int32Vector", lambda: map(int, "12")),
+        ("Int8Vector", {3: 0, 1: 0}.keys),
+        ("Int32VectorVector", lambda: (map(int, row) for row in ["12", ""])),
+        ("Int32PairVector", {1: 2}.items),
+        ("FloatPairVector", lambda: zip([1], [0.5], strict=True)),
+        ("Posterior", lambda: [{1: 0.5}.items()]),
+    ],
+)
+def test_iterators_and_views_are_written_as_in_the_library(place, name, make):
+    for module, path in (library, "theirs"), (kio, place.path("ours")):
+        with getattr(module, f"{name}Writer")(f"ark:{path}") as writer:
+            writer["a"] = make()
+    assert Path("ours").read_bytes() == Path("theirs").read_bytes()
+
+
+def test_assignment_goes_through_a_subclass(place):
+    class Doubling(kio.Int32Writer):
+        def write(self, key, value):
+            super().write(key, 2 * value)
+
+    with Doubling(place.path("x.ark")) as writer:
+        writer["a"] = 2
+    assert dict(kio.read("x.ark", "int32")) == {"a": 4}
+
+
+def test_an_exit_that_drops_entries_says_so(letters):
+    with (
+        pytest.warns(RuntimeWarning, match="dropped"),
+        pytest.raises(SystemExit),
+        kio.Int32Writer(letters) as writer,
+    ):
+        writer["z"] = 1
+        raise SystemExit(0)
+    assert list(kio.open(letters, "int32")) == list("abcd")

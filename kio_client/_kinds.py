@@ -64,5 +64,5 @@ KINDS = {
 def kind_named(name: str) -> Kind:
     try:
         return KINDS[name]
-    except KeyError:
+    except (KeyError, TypeError):
         raise UsageError(f"unknown kind {name!r}; the kinds are {', '.join(KINDS)}") from None

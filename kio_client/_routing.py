@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import cache
 from importlib.metadata import entry_points
+from io import IOBase
 
 from kio_client._backend import CONTENT, Backend, Batches, Detail, FileInfo, OpenTable, Sink, TableRef, Target
 from kio_client._batch import Batch
@@ -73,7 +74,7 @@ def object_sink(path: PathLike, kind: str, text: bool, options: Options | None) 
 
 
 def listed(specs: Specifiers) -> list[str]:
-    several = isinstance(specs, Iterable) and not isinstance(specs, str | bytes)
+    several = isinstance(specs, Iterable) and not isinstance(specs, str | bytes | Mapping | IOBase)
     if texts := [as_text(spec) for spec in (specs if several else [specs])]:  # type: ignore[union-attr, arg-type]
         return texts
     raise UsageError("the list of specifiers is empty")
@@ -89,9 +90,13 @@ def route_tables(specs: Specifiers, kind: str, options: Options | None) -> list[
 
 def _route(path: str, options: Options | None) -> tuple[Backend, str]:
     """The backend, and its own name for the path."""
+    if options is not None and not isinstance(options, Options):
+        raise UsageError(f"options must be a kio.Options, not a {type(options).__name__}")
     if is_url(path):
         url = parse_url(path)
         return RemoteBackend(url, with_environment(options)), url.path
+    if path.startswith(("kio:/", "kios:/")):
+        raise UsageError(f"{path!r} lacks a slash after its scheme. pathlib drops it: keep a URL as a str")
     return _local_backend()(lambda url, kind: load_batch(url, kind, options)), path
 
 

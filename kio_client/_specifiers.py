@@ -7,6 +7,7 @@ import re
 from typing import Literal, NamedTuple
 
 from kio_client._errors import UsageError
+from kio_client._numbers import described
 
 DEFAULT_PORT = 7150
 
@@ -17,6 +18,7 @@ _READ_OPTIONS = ("ark", "scp", "p", "np", "b", "t", "o", "no", "s", "ns", "cs", 
 _WRITE_OPTIONS = ("ark", "scp", "b", "t", "f", "nf", "p")
 _BARE = re.compile(r"\.(ark|scp)(\.gz)?\Z")
 _OPTIONS = re.compile(r"([^:/]*[, ])?(ark|scp)([, ][^:/]*)?:")
+_PAIR = re.compile(r"[^|]*\.ark,.*\.scp")
 _HOST = re.compile(r"(?:\[([0-9A-Za-z:.%]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 
 
@@ -72,7 +74,7 @@ def as_text(path: PathLike) -> str:
     try:
         text = os.fspath(path)
     except TypeError:
-        raise UsageError(f"expected a specifier or a path, but got {path!r}") from None
+        raise UsageError(f"expected a specifier or a path, but got {described(path)}") from None
     # Paths are UTF-8 with surrogateescape throughout, like keys, so that the locale changes nothing.
     return text.decode("utf-8", "surrogateescape") if isinstance(text, bytes) else text
 
@@ -85,13 +87,21 @@ def parse_read(rspecifier: PathLike) -> ReadSpecifier:
 
 
 def parse_write(wspecifier: PathLike) -> WriteSpecifier:
-    options, target = _split(as_text(wspecifier), "wspecifier", _WRITE_OPTIONS)
+    text = as_text(wspecifier)
+    options, target = _split(text, "wspecifier", _WRITE_OPTIONS)
     ark: str | None = target if "ark" in options else None
     scp: str | None = target if "scp" in options else None
     if ark is not None and scp is not None:
         ark, comma, scp = target.partition(",")
-        if not comma or options.index("scp") < options.index("ark"):
-            raise UsageError(f"the wspecifier {wspecifier!r} must have the form ark,scp:ARK,SCP")
+        swapped = ark.endswith(".scp") and scp.endswith(".ark")
+        malformed = not comma or scp.startswith(" ") or swapped or options.index("scp") < options.index("ark")
+    else:
+        # Kaldi would make one file with a comma in its name, or write over every file that x.scp lists.
+        malformed = bool(_PAIR.fullmatch(target)) or (scp is not None and not is_specifier(text))
+    if malformed:
+        raise UsageError(
+            f"{text!r} is no wspecifier: an archive and its script are written with ark,scp:ARK,SCP"
+        )
     return WriteSpecifier(ark, scp, _last(options, "t", "b"), _last(options, "f", "nf"), "p" in options)
 
 
@@ -103,7 +113,7 @@ def _split(text: str, role: str, known: tuple[str, ...]) -> tuple[list[str], str
             return [bare[1]], text
         raise UsageError(
             f"{text!r} is no {role}: put ark: or scp: in front of it. "
-            "Only a name that ends in .ark or .scp can go without"
+            f"Only a name that ends in {'.ark or .scp' if role == 'rspecifier' else '.ark'} can go without"
         )
     prefix, _, target = text.partition(":")
     options = re.split("[, ]", prefix)

@@ -165,5 +165,7 @@ class Archive:
 
     def _located(self, cause: KioError) -> KioError:
         key = self._quotable_key()
+        if self._windows.name.endswith(".scp") and not self._last_length:
+            cause = type(cause)(f"{cause}\nIf this is a script, read it with scp: and not ark:")
         place = f"{self._windows.name}, byte {self._offset}"
         return located(cause, place if key is None else f"{place}, key {quoted(key)}")

@@ -11,6 +11,7 @@ from kio_client._kinds import kind_named
 from kio_server.engine import codecs
 from kio_server.engine.audio import StoredWave
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
+from kio_server.engine.codecs.markers import marker_in
 from kio_server.engine.windows import HEADER_BYTES, Windows
 
 BOM = b"\xef\xbb\xbf"
@@ -115,8 +116,18 @@ class Decoder:
             size = f"{windows.size:,} bytes"
             raise DataError("it is empty" if alone else f"the offset is past the end of the file's {size}")
         if cut == WHOLE:
-            return windows.parse(offset, self.whole, wanted, alone)
+            value, length = windows.parse(offset, self.whole, wanted, alone)
+        else:
+            value, length = self._read_part(windows, offset, alone, cut)
+        if alone and self._may_be_text:
+            _check_alone(windows, offset, length)
+        return value, length
 
+    @property
+    def _may_be_text(self) -> bool:
+        return self._kind == "matrix_shape" or kind_named(self.kind).text
+
+    def _read_part(self, windows: Windows, offset: int, alone: bool, cut: Cut) -> tuple[Packed, int]:
         if not self.settled:
             windows.parse(offset, self._codec_of, HEADER_BYTES, alone)
         if self.kind in _AUDIO:
@@ -159,6 +170,21 @@ class Decoder:
             self.settle(codecs.detect(window))
             self._undecided |= not self.settled
         return self._codec or codecs.codec_for(_UNDECIDED)
+
+
+def _check_alone(windows: Windows, offset: int, length: int) -> None:
+    """The first line of a text table would pass for a list, with the key as its first item."""
+    if offset + length == windows.size:
+        return
+    windows.load(offset, 1, HEADER_BYTES)
+    if marker_in(windows.held(offset).view):
+        return
+    windows.load(offset + length, 1, HEADER_BYTES)
+    if bytes(windows.held(offset + length).view[:HEADER_BYTES]).strip():
+        raise DataError(
+            f"more text follows the object, from byte {offset + length}. "
+            "If this is a table, read it with `read` or `open`, as ark:"
+        )
 
 
 def _decode(codec: Codec, window: Window) -> tuple[Packed, int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 
 import click
@@ -32,10 +31,10 @@ def kio() -> None:
 def main() -> None:
     logging.getLogger("kio").addHandler(terminal.Warnings())
     try:
-        kio()
+        try:
+            kio()
+        finally:
+            terminal.flush()
     except KioError as error:
         terminal.complain(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        sys.exit(1)

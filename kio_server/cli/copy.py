@@ -5,14 +5,17 @@ from __future__ import annotations
 from contextlib import ExitStack, closing
 
 import click
+import numpy as np
 
 from kio_client._backend import Sink
 from kio_client._batch import Batch, Encoding
+from kio_client._keys import quoted
 from kio_client._kinds import kind_named
 from kio_client._packing import converted
 from kio_client._reading import log_skipped
 from kio_client._routing import read_batches, table_sink
 from kio_client._specifiers import parse_write
+from kio_client._unpacking import unpack
 from kio_client._values import CompressionMethod
 from kio_server.cli import terminal
 from kio_server.engine import codecs
@@ -46,6 +49,7 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
     """
     spec = parse_write(wspecifier)
     sink: Sink | None = None
+    warned = False
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.progress("copying"))
         for batch in stack.enter_context(closing(read_batches(rspecifier, kind or "", None))):
@@ -56,10 +60,26 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
                 sink = table_sink(spec, batch.kind, None)
                 stack.callback(sink.abort)
             sink.write(_prepared(batch, bool(kind), compress))
+            warned = warned or _warn_of_rounding(batch)
             if spec.flush:
                 sink.flush()
             bar.update(len(batch))
         (sink or table_sink(spec, kind or "float_matrix", None)).commit()
+
+
+def _warn_of_rounding(batch: Batch) -> bool:
+    """Whether the batch has audio that 16 bits cannot hold."""
+    if Encoding.AUDIO_FLOAT32 not in batch.encodings:
+        return False
+    for key, wave in zip(batch.keys, unpack(batch, cast=False), strict=True):
+        samples = wave.data.numpy()
+        if (samples != np.trunc(samples.clip(-32768, 32767))).any():
+            terminal.complain(
+                "waves are written as 16-bit, so samples are cut to whole numbers and clipped, "
+                f"first in {quoted(key)}"
+            )
+            return True
+    return False
 
 
 def _prepared(batch: Batch, cast: bool, compress: str | None) -> Batch:

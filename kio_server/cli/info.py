@@ -9,6 +9,7 @@ import click
 
 from kio_client._backend import Detail
 from kio_client._batch import Batch
+from kio_client._kinds import kind_named
 from kio_client._reading import log_skipped
 from kio_client._routing import open_table
 from kio_server.cli import terminal
@@ -45,12 +46,14 @@ class Summary:
         lines = {"kind": self.kind or "unknown", "entries": f"{self.count:,}"}
         if self.skipped:
             lines["skipped"] = f"{self.skipped:,}"
-        if self.count:
+        if self.kind and self.count and kind_named(self.kind).rank:
             few = len(self.dimensions) <= 5
             dimensions = self.dimensions if few else [self.dimensions[0], self.dimensions[-1]]
             lines["dimensions"] = (", " if few else " to ").join(map(str, dimensions))
             lines["frames"] = f"{self.total_frames:,} ({self.min_frames:,} to {self.max_frames:,} an entry)"
-        return lines | {"size": f"{terminal.size(self.size_bytes)} on disk"}
+        if self.size_bytes or not self.count:  # a pipe has no size
+            lines["size"] = f"{terminal.size(self.size_bytes)} on disk"
+        return lines
 
 
 @click.command()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from typing import NoReturn, TextIO
 
 import click
 from tqdm import tqdm
 
+from kio_client._errors import StorageError, from_os_error
 from kio_client._keys import to_bytes
 from kio_client._kinds import KINDS
 
@@ -28,9 +30,29 @@ def escaped(text: str) -> str:
 
 def show(line: str = "", stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
-    stream.buffer.write(to_bytes(escaped(line) if stream.isatty() else line) + b"\n")
-    if stream.isatty() or stream is sys.stderr:
-        stream.flush()
+    if stream is None:
+        raise StorageError("stdout is closed")
+    try:
+        stream.buffer.write(to_bytes(escaped(line) if stream.isatty() else line) + b"\n")
+        if stream.isatty() or stream is sys.stderr:
+            stream.flush()
+    except OSError as error:
+        _give_up(stream, error)
+
+
+def flush() -> None:
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError as error:
+        _give_up(sys.stdout, error)
+
+
+def _give_up(stream: TextIO, error: OSError) -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit fails again
+    if isinstance(error, BrokenPipeError):  # as after `| head`, which needs no message
+        sys.exit(1)
+    raise from_os_error(error, stream.name.strip("<>"))
 
 
 def complain(message: str) -> None:

@@ -12,6 +12,7 @@ import termios
 from pathlib import Path
 
 import pytest
+import soundfile
 
 import kio_client as kio
 from kio_server.cli.demo import SAMPLE
@@ -98,6 +99,29 @@ def test_info_and_ls(recipe):
     assert b"955 (108 to 348 an entry)" in succeeds("info", url)
     assert succeeds("ls", recipe.url).split() == b"data/ 79.8 kB feats.ark out/".split()
     assert succeeds("ls", f"scp:{url}", "--shapes").startswith(b"cards-000 108 80\n")
+
+
+def test_info_of_scalars_from_a_pipe_has_no_frames_and_no_size():
+    assert (
+        succeeds("info", "ark:-", "--kind", "int32", input=b"a 7\n").split()
+        == b"kind int32 entries 1".split()
+    )
+
+
+def test_copy_says_once_that_fine_audio_becomes_16_bit():
+    soundfile.write("whole.wav", [0.5], 8000, "FLOAT")
+    soundfile.write("loud.wav", [1.5], 8000, "FLOAT")
+    done = run_kio("copy", "scp:-", "x.ark", input=b"a whole.wav\nb loud.wav\nc loud.wav\n")
+    assert done.returncode == 0 and done.stderr.endswith(b"first in 'b'\n") and done.stderr.count(b"\n") == 1
+    assert [wave.data.item() for _, wave in kio.read("x.ark")] == [16384, 32767, 32767]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_full_stdout_gets_a_message(unbuffered):
+    with open("/dev/full", "wb") as full:
+        environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run([*KIO, "ls", SAMPLE], stdout=full, stderr=subprocess.PIPE, env=environment)
+    assert (done.returncode, done.stderr) == (1, b"kio: stdout: no space left on device\n")
 
 
 def test_keys_reach_a_pipe_as_they_are_under_an_ascii_locale():

@@ -16,7 +16,7 @@ from kio_client._specifiers import is_specifier, is_url
 from kio_server.cli import terminal
 from kio_server.cli.verify import data_dirs
 from kio_server.cli.verify.problems import Problem, Problems
-from kio_server.cli.verify.sums import ALONE, Recorded, SumsWriter, read_sums, writing_sums
+from kio_server.cli.verify.sums import ALONE, Recorded, SumsWriter, check_replaceable, read_sums, writing_sums
 from kio_server.cli.verify.surveys import Survey
 
 
@@ -36,10 +36,8 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
         raise UsageError("--kind is for one table; the names of a data dir's files give their kinds")
     if is_url(sums or "") or is_url(write_sums or ""):
         raise UsageError("sums are kept on this machine; give a local file")
-    if sums and sums == write_sums != "-":
-        raise UsageError(
-            f"the sums of damaged entries would replace the good ones in {sums}; write another file"
-        )
+    if write_sums:
+        check_replaceable(write_sums, sums)
     recorded = read_sums(sums, is_dir) if sums else None
     tables = data_dirs.tables_in(target) if is_dir else [Survey(target, target, kind or "")]
 

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kio_client._backend import Segment
 from kio_client._errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client._keys import quoted, to_text
 from kio_client._routing import browse, read_batches
+from kio_client.training._lengths import DURATION_SLACK
 from kio_server.cli.verify.problems import Problem, Problems
 from kio_server.cli.verify.surveys import Keys, Survey
 from kio_server.engine import codecs
@@ -24,6 +26,7 @@ _SCRIPTS = {
     "cmvn.scp": "double_matrix",
 }
 _LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
+_SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
 
 
@@ -60,12 +63,20 @@ def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
 
     utterances = among(r"feats\.scp", r"vad\.scp", "text", "segments", r"utt2\w+")
     recordings, speakers = among(r"wav\.scp", r"reco2\w+"), among(r"cmvn\.scp", r"spk2\w+")
+    waves = tables.get("wav.scp")
     if segments := tables.get("segments"):
         named: dict[bytes, None] = {}
-        yield from _segments(segments, tables.get("wav.scp"), named)
+        seconds = np.full(len(segments.keys), np.nan)
+        yield from _segments(segments, waves, named, seconds)
+        yield from _durations(tables.get("utt2dur"), segments, seconds)
         yield from _missing(folder, "recording", [Keys("segments", list(named), segments.whole), *recordings])
     else:
         utterances += recordings
+    if waves:
+        samples, rates = waves.entries["rows"], waves.entries["sample_rate"]
+        seconds = np.where(samples > 0, samples / np.maximum(rates, 1), np.nan)
+        for name in ("reco2dur",) if segments else ("reco2dur", "utt2dur"):
+            yield from _durations(tables.get(name), waves, seconds)
     yield from _missing(folder, "utterance", utterances)
     if utt2spk := tables.get("utt2spk"):
         numbers: dict[bytes, int] = {}
@@ -113,15 +124,20 @@ def _malformed(table: Survey, row: int, form: str, fields: list[bytes]) -> Probl
     )
 
 
-def _segments(segments: Survey, waves: Survey | None, recordings: dict[bytes, None]) -> Problems:
-    """Also notes the recordings that are named."""
+def _segments(
+    segments: Survey, waves: Survey | None, recordings: dict[bytes, None], seconds: NDArray[np.float64]
+) -> Problems:
+    """Also notes the recordings that are named, and the durations that the lines give."""
     for row, fields in _lines(segments):
         recordings.update(dict.fromkeys(fields[:1]))
         if not (segment := _segment(fields[1:])):
             yield _malformed(
                 segments, row, "RECORDING START END [CHANNEL], with END after START or -1,", fields
             )
-        elif waves and (found := waves.index.find(fields[:1])[0]) >= 0:
+            continue
+        if segment.end is not None:
+            seconds[row] = segment.end - segment.start
+        if waves and (found := waves.index.find(fields[:1])[0]) >= 0:
             _, _, samples, channels, rate = waves.entries[found].item()
             try:
                 if samples > 0:
@@ -134,9 +150,22 @@ def _segment(numbers: list[bytes]) -> Segment | None:
     with suppress(ValueError):
         start, end = map(float, numbers[:2])
         [channel] = map(int, numbers[2:] or [b"-1"])
-        if 0 <= start < (np.inf if end == -1 else end) and channel >= -1:
-            return Segment(start, end, None if channel < 0 else channel)
+        if 0 <= start < (np.inf if end == -1 else end) and end < np.inf and channel >= -1:
+            return Segment(start, None if end == -1 else end, None if channel < 0 else channel)
     return None
+
+
+def _durations(listed: Survey | None, source: Survey, seconds: NDArray[np.float64]) -> Problems:
+    """`seconds` has the duration of each entry of `source`, or NaN."""
+    if not listed:
+        return
+    actual = np.append(seconds, np.nan)[source.rows_of(listed.keys)]
+    for row, fields in _lines(listed):
+        if len(fields) != 1 or not _SECONDS.fullmatch(fields[0]):
+            yield _malformed(listed, row, "a number of seconds", fields)
+        elif abs(float(fields[0]) - actual[row]) > DURATION_SLACK:
+            cause = f"it says {float(fields[0]):g} s, but {source.name} gives {actual[row]:g} s"
+            yield listed.problem("mismatch", row, cause)
 
 
 def _speakers(utt2spk: Survey, spk2utt: Survey | None, numbers: dict[bytes, int]) -> Problems:

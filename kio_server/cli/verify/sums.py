@@ -8,6 +8,7 @@ SHA256  KEY         a line for each entry
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +22,7 @@ from kio_client._routing import load_batch
 from kio_server.engine.filenames import parse_input
 from kio_server.engine.scripts import whole_lines
 from kio_server.engine.sites.local import LocalSite
+from kio_server.engine.streams import expanded
 from kio_server.engine.writers.outputs import Output
 from kio_server.engine.writers.wxfilenames import open_output
 
@@ -73,6 +75,22 @@ def read_sums(name: str, of_data_dir: bool) -> dict[str, bytes]:
         has, wanted = ("one table", "a data dir") if of_data_dir else ("a data dir", "one table")
         raise UsageError(f"{name} has the sums of {has}, not of {wanted}")
     return tables
+
+
+def check_replaceable(name: str, checked: str | None) -> None:
+    """Raises UsageError if writing sums there would destroy a table, or the sums that are being checked."""
+    if name == "-" or not (os.path.isfile(name) and os.path.getsize(name)):
+        return
+    if checked and os.path.exists(checked) and os.path.samefile(name, checked):
+        raise UsageError(
+            f"the sums of damaged entries would replace the good ones in {name}; write another file"
+        )
+    site = _site()
+    with closing(expanded(site.open(parse_input(name)), site.limits)) as stream:
+        if stream.read(len(_MAGIC)) != _MAGIC:
+            raise UsageError(
+                f"{name} is no file of sums, and would be overwritten. Remove it, or name another"
+            )
 
 
 class SumsWriter:

@@ -200,6 +200,8 @@ def data_dir(place):
     write("utt2spk", "a1 a", "a2 a", "b1 b")
     write("spk2utt", "a a1 a2", "b b1")
     write("utt2num_frames", "a1 5", "a2 5", "b1 5")
+    write("utt2dur", "a1 1.01", "a2 1", "b1 1.7")
+    write("reco2dur", "ra 2", "rb 2.00")
     write("utt2spk.bak", "old a")
     return place.path(".")
 
@@ -221,11 +223,19 @@ def data_dir(place):
         ),
         ("text", "b1", "b1\na1 again", [("duplicate", "a1")], "text, byte 3"),
         ("text", "a2", "a\0", [("unreadable", None)], "text, byte 7"),
-        ("wav.scp", "rb", "rc", [("missing", "rb"), ("missing", "rc")], "is in segments but not in wav.scp"),
+        ("wav.scp", "rb", "rc", [("missing", "rb"), ("missing", "rc")], "reco2dur but not in wav.scp"),
         ("cmvn.scp", "b ", "c ", [("missing", "b"), ("missing", "c")], "spk2utt but not in cmvn.scp"),
         ("cmvn.scp", "\n", "[:,0:2]\n", [("mismatch", "a"), ("mismatch", "b")], "are for 2 columns"),
         ("vad.scp", ":3\n", ":3[0:3]\n", [("mismatch", "a1")], "it has 4 items"),
-        ("segments", "2.2", "9", [("mismatch", "b1")], "after the recording, which is 2 s long"),
+        (
+            "utt2dur",
+            "1.01\na2 1",
+            "3\na2 1,0",
+            [("mismatch", "a1"), ("malformed", "a2")],
+            "segments gives 1 s",
+        ),
+        ("reco2dur", "2.00", "2.2", [("mismatch", "rb")], "says 2.2 s, but wav.scp gives 2 s"),
+        ("segments", "0.5 2.2", "1.5 3.2", [("mismatch", "b1")], "after the recording, which is 2 s long"),
         ("segments", "0 1", "1 0", [("malformed", "a1")], "RECORDING START END"),
         ("utt2spk", "a2 a", "a2 b", [("mismatch", "a")], "does not give 'a2' this speaker"),
         ("utt2spk", "a2 a", "a2 a b", [("malformed", "a2")], "one speaker"),
@@ -244,7 +254,10 @@ def test_a_data_dir_with_little_in_it(place, check):
     write("wav.scp", "a r.wav", "b fast.wav", "c r.wav")
     write("text", "a one", "b two")
     assert check(place.path(".")) == [("dimension", "b"), ("missing", "c")]
+    write("utt2dur", "a 2", "b 2", "c 2")
+    assert ("mismatch", "b") in check(place.path("."))
     write("text")
+    Path("utt2dur").unlink()
     write("feats.scp")
     assert [key for _, key in check(place.path("."))] == ["b", "a", "b", "c"]
 
@@ -403,12 +416,12 @@ def test_no_value_crosses_the_wire_and_a_broken_stream_is_resumed(place, monkeyp
 def test_a_kind_that_the_bytes_do_not_say(place, check):
     with kio.create("ark,scp:ali.ark,ali.scp", "int32_vector") as writer:
         writer["u"] = [1, 2]
-    Path("sums").write_text("old")
+    Path("sums").write_text("kio-sums old")
     for name in ("ali.ark", "ali.scp"):
         with pytest.raises(kio.UsageError, match="--kind"):
             check(place.path(name), "--write-sums", "sums")
         assert check(place.path(name), "--kind", "int32_vector") == []
-    assert Path("sums").read_text() == "old"
+    assert Path("sums").read_text() == "kio-sums old"
     write("text", "u word")
     done = run_kio("verify", place.path("."))
     assert (done.returncode, done.stdout) == (0, b"no problems in 1 entry of text\n")
@@ -421,7 +434,8 @@ def test_a_kind_that_the_bytes_do_not_say(place, check):
         ("x.ark --sums x.scp", kio.DataError, "no file of sums"),
         ("x.ark --sums future", kio.DataError, "version 2"),
         ("x.ark --sums cut", kio.DataError, "cut, line 4"),
-        ("x.ark --sums cut --write-sums cut", kio.UsageError, "another file"),
+        ("x.ark --sums cut --write-sums ./cut", kio.UsageError, "another file"),
+        ("x.ark --write-sums x.ark", kio.UsageError, "would be overwritten"),
         ("x.ark --write-sums no/such", kio.MissingFileError, "no/such"),
         (". --kind wave", kio.UsageError, "one table"),
         ("future", kio.UsageError, "put ark: or scp:"),

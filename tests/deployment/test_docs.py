@@ -1,6 +1,7 @@
 import re
 
 from kio_server.cli import settings
+from kio_server.engine.limits import Limits
 from kio_server.service.metrics import FAMILIES
 from tests.support.checkout import ROOT
 
@@ -18,3 +19,12 @@ def test_the_sample_configuration(tmp_path):
 def test_every_metric_is_listed():
     served = {family.name + "_total" * (family.type == "counter") for family in FAMILIES}
     assert set(re.findall(r"`(kio_\w+)`", PAGE)) == served
+
+
+def test_every_limit_is_listed_with_its_default():
+    rows = re.findall(
+        r"^\| `--(max-[\w-]+)` \| (.*?) \|", (ROOT / "docs/security.md").read_text(), re.MULTILINE
+    )
+    flags = {name.replace("-", "_"): default.replace(",", "") for name, default in rows}
+    assert flags.keys() == vars(Limits()).keys()
+    assert settings.gather({"root": ".", **flags}, {}).limits == Limits()

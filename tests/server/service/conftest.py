@@ -11,6 +11,7 @@ TOKENS = {
     "reader": "",
     "writer": "read-write",
     "team": "prefix=team",
+    "guest": "prefix=team prefix={top}/also",
     "team_writer": "read-write prefix=team",
 }
 
@@ -23,7 +24,8 @@ def guarded(tmp_path_factory):
     for folder in (root, root / "team", root / "team2", root / "private", outside, top / "also"):
         folder.mkdir()
         write_table(folder / "x.ark", matrices(3), folder / "x.scp")
-    (root / "tokens").write_text("".join(f"sesame-{name} {marks}\n" for name, marks in TOKENS.items()))
+    lines = (f"sesame-{name} {marks.format(top=top)}\n" for name, marks in TOKENS.items())
+    (root / "tokens").write_text("".join(lines))
     authority = Authority(top, "ca")
     cert, key = authority.issue("data1")
     server = Server(

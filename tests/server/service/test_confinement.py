@@ -86,6 +86,11 @@ def test_a_link_may_lead_into_also_but_not_out_of_a_prefix(guarded, links):
         refusal(lambda url=url: list(kio.read(url, options=guarded.team)))
 
 
+def test_a_prefix_may_lie_in_also(guarded, links):
+    assert_same(kio.read(f"{guarded.url}/team/links/also/x.ark", options=guarded.guest), matrices(3))
+    refusal(lambda: list(kio.read(f"{guarded.url}/team/links/private/x.ark", options=guarded.guest)))
+
+
 def test_listings_leave_out_what_is_not_served(guarded, links):
     def names(path, options):
         return [file.name for file in browse(f"{guarded.url}/{path}", options)]

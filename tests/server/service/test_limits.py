@@ -21,7 +21,7 @@ from kio_client.wire import batches
 from kio_client.wire import tables_pb2 as pb
 from tests.support.archives import assert_same, matrices, matrix_header, write_table
 from tests.support.children import eventually, has_ended
-from tests.support.operation import call, connect, scrape
+from tests.support.operation import call, connect, health, scrape
 from tests.support.servers import Server
 
 MIB = 1 << 20
@@ -236,6 +236,7 @@ def test_past_the_limit_on_streams_clients_back_off_and_finish(server):
         with pytest.raises(grpc.RpcError, match="--max-streams") as caught:
             list(call(channel, "Browse", pb.BrowseRequest()))
         assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+        assert "SERVING" in health(server.url)
         refusals = scrape(server)["kio_errors_total UnavailableError"]
         reading = pool.submit(lambda: list(kio.read(f"{server.url}/small.ark")))
         eventually(lambda: scrape(server)["kio_errors_total UnavailableError"] > refusals + 1)

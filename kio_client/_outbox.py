@@ -15,7 +15,7 @@ from kio_client._keys import checked, quoted
 from kio_client._kinds import KINDS, Kind
 from kio_client._options import Options
 from kio_client._packing import Packer
-from kio_client._routing import table_sink
+from kio_client._routing import route_target
 from kio_client._specifiers import parse_write
 
 _ENTRY_BYTES = 64
@@ -28,7 +28,7 @@ class Outbox:
     def __init__(self, wspecifier: str, options: Options | None) -> None:
         self.wspecifier = wspecifier
         self._spec = parse_write(wspecifier)
-        self._options = options
+        self._claim = route_target(self._spec, options)
         self._lock = threading.Lock()
         self._sink: Sink | None = None
         self._batch = Batch()
@@ -96,7 +96,7 @@ class Outbox:
     def _started(self, kind: Kind = KINDS["float_matrix"]) -> Sink:
         """The default serves a table that got no value: empty tables are alike, whatever their kind."""
         if self._sink is None:
-            self._sink = table_sink(self._spec, kind.name, self._options)
+            self._sink = self._claim(kind.name)
             self._batch.kind = kind.name
         return self._sink
 

@@ -59,13 +59,14 @@ def browse(path: PathLike, options: Options | None) -> list[FileInfo]:
     return backend.browse(name)
 
 
-def table_sink(spec: WriteSpecifier, kind: str, options: Options | None) -> Sink:
+def route_target(spec: WriteSpecifier, options: Options | None) -> Callable[[str], Sink]:
+    """Fixes the place, working directory included. The result claims it, once the kind is known."""
     names = [name for name in (spec.ark, spec.scp) if name is not None]
     if len({parse_url(name)[:2] if is_url(name) else None for name in names}) > 1:
         raise UsageError(f"{spec.ark} and {spec.scp} are published together, so they must be on one machine")
     ark, scp = (name and (parse_url(name).path if is_url(name) else name) for name in (spec.ark, spec.scp))
     backend, _ = _route(names[0], options)
-    return backend.create(Target(kind, ark, scp, text=spec.text, permissive=spec.permissive))
+    return lambda kind: backend.create(Target(kind, ark, scp, text=spec.text, permissive=spec.permissive))
 
 
 def object_sink(path: PathLike, kind: str, text: bool, options: Options | None) -> Sink:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import sys
 from contextlib import ExitStack, closing
 
 import click
@@ -13,7 +15,7 @@ from kio_client._keys import quoted
 from kio_client._kinds import kind_named
 from kio_client._packing import converted
 from kio_client._reading import log_skipped
-from kio_client._routing import read_batches, table_sink
+from kio_client._routing import read_batches, route_target
 from kio_client._specifiers import parse_write
 from kio_client._unpacking import unpack
 from kio_client._values import CompressionMethod
@@ -48,8 +50,11 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
     Entries that need no conversion are copied as stored. If the copy fails, an old target stays as it was.
     """
     spec = parse_write(wspecifier)
+    claim = route_target(spec, None)
     sink: Sink | None = None
     warned = False
+    # A scheduler ends a job with SIGTERM, which would leave the unfinished files on the disk.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.progress("copying"))
         for batch in stack.enter_context(closing(read_batches(rspecifier, kind or "", None))):
@@ -57,14 +62,14 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
             if not batch.keys:
                 continue
             if sink is None:  # only now is the kind known
-                sink = table_sink(spec, batch.kind, None)
+                sink = claim(batch.kind)
                 stack.callback(sink.abort)
             sink.write(_prepared(batch, bool(kind), compress))
             warned = warned or _warn_of_rounding(batch)
             if spec.flush:
                 sink.flush()
             bar.update(len(batch))
-        (sink or table_sink(spec, kind or "float_matrix", None)).commit()
+        (sink or claim(kind or "float_matrix")).commit()
 
 
 def _warn_of_rounding(batch: Batch) -> bool:

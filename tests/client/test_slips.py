@@ -51,6 +51,13 @@ def test_a_misspelt_pair_writes_nothing(place, form):
     assert os.listdir() == ["x.scp"]
 
 
+def test_a_target_stays_where_it_was_named(place, tmp_path_factory, monkeypatch):
+    with place.create(place.path("x.ark")) as writer:
+        monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+        writer["a"] = "b"
+    assert (place.folder / "x.ark").read_text() == "a b\n"
+
+
 @pytest.mark.parametrize(
     ("spec", "arguments", "message"),
     [

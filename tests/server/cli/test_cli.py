@@ -9,6 +9,7 @@ import shutil
 import struct
 import subprocess
 import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,18 @@ def test_a_failed_copy_leaves_the_old_target():
     assert sorted(os.listdir()) == ["cut.ark", "old.ark"] and Path("old.ark").read_bytes() == b"old"
     done = run_kio("copy", "ark,p:cut.ark", "old.ark")
     assert done.returncode == 0 and b"skipped" in done.stderr and len(kio.open("old.ark")) == 2
+
+
+def test_a_terminated_copy_leaves_nothing():
+    write_table("x.ark", matrices(2))
+    with subprocess.Popen([*KIO, "copy", "ark:-", "y.ark"], stdin=subprocess.PIPE) as copy:
+        copy.stdin.write(Path("x.ark").read_bytes())
+        copy.stdin.flush()
+        while copy.poll() is None and not os.path.getsize(next(Path().glob("*.kio-new"), os.devnull)):
+            time.sleep(0.01)
+        copy.terminate()
+        assert copy.wait() == 143
+    assert os.listdir() == ["x.ark"]
 
 
 def test_info_and_ls(recipe):

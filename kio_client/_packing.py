@@ -230,9 +230,9 @@ def _wave(value: Any) -> Packed:
     low, high = float(audio.min()), float(audio.max())
     if not np.isfinite(high - low):
         raise BadValueError("expected finite samples, but the audio holds NaN or inf")
-    if 0 < max(-low, high) < 1:
+    if max(-low, high) <= 1 and (audio % 1).any():  # Peak-normalized audio reaches 1.
         _warn(
-            "all samples lie in (-1, 1), so they are written as silence. "
+            "all samples lie in [-1, 1], so they are written as silence. "
             "Kaldi's audio is on the int16 scale: multiply by 32768"
         )
     elif low <= _INT16.min - 1 or high >= _INT16.max + 1:

@@ -166,6 +166,8 @@ def test_audio_on_the_wrong_scale_warns_at_the_callers_line():
     with pytest.warns(UserWarning, match="silence.*int16 scale.*32768") as caught:
         assert not trip("wave", WaveData(8000, [0.5, -0.99])).data.any()
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="silence"):
+        trip("wave", WaveData(8000, [0.5, -1.0]))
     with pytest.warns(UserWarning, match="clipped"):
         assert trip("wave", (8000, [3e9, -40000])).data.tolist() == [[32767, -32768]]
 
@@ -174,6 +176,7 @@ def test_true_silence_does_not_warn_and_fractions_are_cut_as_in_kaldi():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert trip("wave", (8000, [0, 0])) == WaveData(8000, [0, 0])
+        assert trip("wave", (8000, [1, -1])) == WaveData(8000, [1, -1])
         assert trip("wave", (8000.9, [1.9, -1.9, 32767.5])) == WaveData(8000, [1, -1, 32767])
 
 

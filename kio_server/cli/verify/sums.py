@@ -87,10 +87,9 @@ def check_replaceable(name: str, checked: str | None) -> None:
         )
     site = _site()
     with closing(expanded(site.open(parse_input(name)), site.limits)) as stream:
-        if stream.read(len(_MAGIC)) != _MAGIC:
-            raise UsageError(
-                f"{name} is no file of sums, and would be overwritten. Remove it, or name another"
-            )
+        start = stream.read(len(_MAGIC))
+    if not start.startswith(_MAGIC):
+        raise UsageError(f"{name} is no file of sums, and would be overwritten. Remove it, or name another")
 
 
 class SumsWriter:

@@ -265,6 +265,7 @@ def test_a_data_dir_with_little_in_it(place, check):
 @both
 def test_the_sums_of_a_data_dir(data_dir, check, tmp_path_factory):
     sums = str(tmp_path_factory.mktemp("sums") / "sums.gz")
+    Path(sums).write_bytes(gzip.compress(b"kio-sums 1\n"))
     assert check(data_dir, "--write-sums", sums) == check(".", "--sums", sums) == []
     flip("r.wav", 1000)
     replace("text", "two", "too")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any
 
@@ -77,7 +78,10 @@ class Table(Mapping[str, Any]):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of every value, from the headers alone. Ranges are honoured."""
-        return {key: shape for batch in self._scan(Detail.SHAPES) for key, shape in shapes_of(batch)}
+        pairs = [pair for batch in self._scan(Detail.SHAPES) for pair in shapes_of(batch)]
+        if len(shapes := dict(pairs)) < len(pairs):  # The lookup raises, and names both places.
+            self.get_many([Counter(key for key, _ in pairs).most_common(1)[0][0]])
+        return shapes
 
     def close(self) -> None:
         self._opened = None

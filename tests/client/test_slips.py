@@ -71,3 +71,9 @@ def test_a_target_stays_where_it_was_named(place, tmp_path_factory, monkeypatch)
 def test_arguments_of_the_wrong_type(spec, arguments, message):
     with pytest.raises(kio.UsageError, match=message):
         kio.read(spec, **arguments)
+
+
+def test_shapes_do_not_choose_between_two_entries_of_one_key(place):
+    Path("x.ark").write_text("b 1\na 1 2\na 3\n")
+    with pytest.raises(kio.DataError, match="'a' is there twice"):
+        place.open(place.path("x.ark"), "int32_vector").shapes()

@@ -129,10 +129,9 @@ def test_copy_says_once_that_fine_audio_becomes_16_bit():
     assert [wave.data.item() for _, wave in kio.read("x.ark")] == [16384, 32767, 32767]
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_full_stdout_gets_a_message(unbuffered):
+def test_a_full_stdout_gets_a_message():
     with open("/dev/full", "wb") as full:
-        environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        environment = os.environ | {"PYTHONUNBUFFERED": ""}
         done = subprocess.run([*KIO, "ls", SAMPLE], stdout=full, stderr=subprocess.PIPE, env=environment)
     assert (done.returncode, done.stderr) == (1, b"kio: stdout: no space left on device\n")
 

@@ -37,7 +37,7 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 _LAST_WORDS_SECONDS = 0.5
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class Node(NamedTuple):
@@ -111,3 +111,4 @@ def _tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 8 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_ARENA_MAX, 2)  # or each of eight arenas to a core would in time keep that much

@@ -19,6 +19,10 @@ Buffer = bytes | bytearray | memoryview
 
 BATCH_BYTES = 1 << 20
 """The size at which a batch is full. gRPC is slower both well below and well above it."""
+MESSAGE_BYTES = 2 * BATCH_BYTES
+"""The most payload in a message. With its keys, it stays under gRPC's default limit of 4 MiB."""
+FEW_KEYS = 256
+"""The most keys that are looked up the short way, which a server does on its event loop."""
 
 
 class Encoding(IntEnum):
@@ -88,6 +92,18 @@ class Batch:
         self.cols += other.cols
         self.data += other.data
         self.skipped += other.skipped
+
+    def slice(self, start: int, stop: int) -> Batch:
+        """Some of the entries, and none that were skipped."""
+        some = slice(start, stop)
+        return Batch(
+            self.kind,
+            self.keys[some],
+            self.encodings[some],
+            self.rows[some],
+            self.cols[some],
+            self.data[some],
+        )
 
     def values(self) -> Iterator[Packed]:
         return map(Packed, self.encodings, self.rows, self.cols, self.data)

@@ -13,13 +13,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from kio_client import kernels
-from kio_client._batch import BATCH_BYTES, Batch, Buffer, Skipped
+from kio_client._batch import MESSAGE_BYTES, Batch, Buffer, Skipped
 from kio_client._errors import DataError
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 
-_MESSAGE_PAYLOAD = 2 * BATCH_BYTES
-"""With its keys, a message stays under the 4 MiB that gRPC clients take by default."""
 _PAYLOAD_SIZE = struct.Struct("<BI")
 _PAYLOAD_SIZE_TAG = pb.Batch.PAYLOAD_SIZE_FIELD_NUMBER << 3 | 5
 _LAST_FIELD_TAG = pb.Batch.PAYLOAD_FIELD_NUMBER << 3 | 2
@@ -48,7 +46,7 @@ def serialize(batch: Batch) -> Iterator[bytes]:
         cursor=batch.cursor,
     ).SerializeToString()
     total = sum(sizes)
-    for pieces, size in _portions(batch.data) if total > _MESSAGE_PAYLOAD else [(batch.data, total)]:
+    for pieces, size in _portions(batch.data) if total > MESSAGE_BYTES else [(batch.data, total)]:
         yield b"".join(
             [_PAYLOAD_SIZE.pack(_PAYLOAD_SIZE_TAG, size), fields, last_field_header(size), *pieces]
         )
@@ -57,15 +55,15 @@ def serialize(batch: Batch) -> Iterator[bytes]:
 
 def _portions(data: list[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
     pieces: list[Buffer] = []
-    room = _MESSAGE_PAYLOAD
+    room = MESSAGE_BYTES
     for item in data:
         rest = memoryview(item)
         while len(rest) > room:
-            yield [*pieces, rest[:room]], _MESSAGE_PAYLOAD
-            pieces, rest, room = [], rest[room:], _MESSAGE_PAYLOAD
+            yield [*pieces, rest[:room]], MESSAGE_BYTES
+            pieces, rest, room = [], rest[room:], MESSAGE_BYTES
         pieces.append(rest)
         room -= len(rest)
-    yield pieces, _MESSAGE_PAYLOAD - room
+    yield pieces, MESSAGE_BYTES - room
 
 
 def parse(raw: bytes) -> tuple[pb.Batch, Buffer]:
@@ -81,6 +79,12 @@ def parse(raw: bytes) -> tuple[pb.Batch, Buffer]:
     except DecodeError:
         raise DataError("a message is no kio.v1.Batch") from None
     return fields, fields.payload
+
+
+def whole(raw: bytes) -> Batch:
+    """The batch of a message that holds all of it."""
+    fields, payload = parse(raw)
+    return _batch(fields, kernels.split(payload, fields.sizes[:]))
 
 
 class Assembler:

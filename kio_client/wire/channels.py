@@ -80,15 +80,23 @@ class Channel:
         guard_forks()
         self._methods: dict[str, Any] = {}
 
+    def ask(self, method: str, request: bytes) -> bytes:
+        """The answer of a unary method, which a server gives at once. Raises as `call` does."""
+        try:
+            with Wait():
+                answer: bytes = self._method(method, "unary_unary")(
+                    request, self._options.silence_timeout, self._metadata
+                )
+        except grpc.RpcError as error:
+            _cancellation.check()
+            raise self._translated(error, error.code() is grpc.StatusCode.DEADLINE_EXCEEDED) from None
+        return answer
+
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         """The answers, less the empty ones. Raises Lost, or the server's own error."""
+        shape = "unary_stream" if isinstance(request, bytes) else "stream_stream"
         with Wait():
-            if method not in self._methods:
-                shape = (
-                    self._channel.unary_stream if isinstance(request, bytes) else self._channel.stream_stream
-                )
-                self._methods[method] = shape(method if "/" in method else f"/{messages.SERVICE}/{method}")
-            call = self._methods[method](request, metadata=self._metadata)
+            call = self._method(method, shape)(request, metadata=self._metadata)
         wait = Wait(self._options.silence_timeout, call.cancel, resumable=isinstance(request, bytes))
         try:
             while True:
@@ -110,6 +118,12 @@ class Channel:
                 call.cancel()
             else:
                 _inherited.append(call)
+
+    def _method(self, name: str, shape: str) -> Any:
+        if name not in self._methods:
+            path = name if "/" in name else f"/{messages.SERVICE}/{name}"
+            self._methods[name] = getattr(self._channel, shape)(path)
+        return self._methods[name]
 
     def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
         if timed_out:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from functools import partial
 
 from kio_client._backend import Batches, Detail, FileInfo, Findings, Part, Sink, TableRef, Target
-from kio_client._batch import Batch
+from kio_client._batch import FEW_KEYS, Batch
 from kio_client._errors import DataError, UsageError
 from kio_client._keys import to_bytes, to_text
 from kio_client._options import Options
@@ -18,6 +19,9 @@ from kio_client.wire.replicas import Replicas
 from kio_client.wire.uploads import Upload
 
 _KEYS_IN_A_REQUEST = 100_000
+_LONGEST_PAUSE = 64
+
+_Resumable = pb.ReadRequest | pb.FetchRequest | pb.ListRequest
 
 
 class RemoteBackend:
@@ -101,6 +105,7 @@ class RemoteTable:
         self._replicas = replicas
         self._table = messages.table_to_wire(ref, version)
         self._entries = description.entries
+        self._odds = _Odds()
 
     @property
     def retries(self) -> int:
@@ -125,32 +130,56 @@ class RemoteTable:
                 skip_missing=skip_missing,
                 detail=detail,  # type: ignore[arg-type]
             )
-            yield from _resumed(self._replicas, "Fetch", request)
+            short = len(keys) <= FEW_KEYS and not parts and self._odds.worth_trying()
+            attempt = partial(self._get, request) if short else partial(_continued, "Fetch", request)
+            yield from self._replicas.run(attempt, pinned=True)
 
     def scan(self, detail: Detail) -> Batches:
         return _scan(self._replicas, self._table, detail, indexed=True)
 
+    def _get(self, request: pb.FetchRequest, channel: Channel) -> Batches:
+        """What the server has at hand, by a unary call, and then any rest by a stream."""
+        answer = b"" if request.cursor else channel.ask("Get", request.SerializeToString())
+        batch = batches.whole(answer) if answer else None
+        complete = batch is not None and not batch.cursor
+        self._odds.note(complete)
+        if batch is not None and batch.keys:
+            request.cursor = batch.cursor
+            yield batch
+        if not complete:
+            yield from _continued("Fetch", request, channel)
+
+
+class _Odds:
+    """A Get that leaves a rest costs a round trip, so the more of them do, the fewer are tried."""
+
+    def __init__(self) -> None:
+        self._pause = self._left = 0
+
+    def worth_trying(self) -> bool:
+        self._left -= 1
+        return self._left < 0
+
+    def note(self, success: bool) -> None:
+        self._pause = self._pause // 2 if success else min(2 * self._pause + 1, _LONGEST_PAUSE)
+        self._left = 0 if success else self._pause - 1
+
 
 def _scan(replicas: Replicas, table: pb.Table, detail: Detail, indexed: bool) -> Batches:
     if detail is Detail.VALUES:
-        return _resumed(replicas, "Read", pb.ReadRequest(table=table, indexed=indexed))
-    return _resumed(
-        replicas, "List", pb.ListRequest(table=table, shapes=detail is Detail.SHAPES, indexed=indexed)
-    )
+        attempt = partial(_continued, "Read", pb.ReadRequest(table=table, indexed=indexed))
+    else:
+        request = pb.ListRequest(table=table, shapes=detail is Detail.SHAPES, indexed=indexed)
+        attempt = partial(_continued, "List", request)
+    return replicas.run(attempt, pinned=bool(table.version))
 
 
-def _resumed(
-    replicas: Replicas, method: str, request: pb.ReadRequest | pb.FetchRequest | pb.ListRequest
-) -> Batches:
-    """The batches of a call, each exactly once, however often its stream breaks."""
-
-    def attempt(channel: Channel) -> Batches:
-        with closing(_receive(channel, method, request.SerializeToString())) as received:
-            for batch in received:
-                request.cursor = batch.cursor
-                yield batch
-
-    return replicas.run(attempt, pinned=bool(request.table.version))
+def _continued(method: str, request: _Resumable, channel: Channel) -> Batches:
+    """Keeps the request's cursor up to date, so that each batch comes once, however often streams break."""
+    with closing(_receive(channel, method, request.SerializeToString())) as received:
+        for batch in received:
+            request.cursor = batch.cursor
+            yield batch
 
 
 def _receive(channel: Channel, method: str, request: bytes) -> Batches:

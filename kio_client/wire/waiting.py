@@ -30,6 +30,7 @@ class Wait:
     ) -> None:
         self.timed_out = self.interrupted = False
         self.resumable = resumable
+        self.is_timed = cancel is not None
         self._seconds = seconds
         self._cancel = cancel
         self._ticks = 0
@@ -69,7 +70,7 @@ class _Room:
             self._inside.add(wait)
             if wait.resumable:
                 self._resumable.add(wait)
-            if not self._watched:
+            if wait.is_timed and not self._watched:
                 self._watched = True
                 threading.Thread(target=self._watch, name="kio-watchdog", daemon=True).start()
 

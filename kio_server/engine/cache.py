@@ -40,12 +40,12 @@ class Cache(Generic[_T]):
         usable: Callable[[_T], bool] = lambda _: True,
         worth_keeping: Callable[[_T], bool] = lambda _: True,
     ) -> _T:
-        item = self._recent(key)
+        item = self.peek(key)
         if item is None or not usable(item):
             with self._lock:
                 making = self._making.setdefault(key, ForkSafeLock())
             with making:
-                latest = self._recent(key)
+                latest = self.peek(key)
                 if latest is None or latest is item or not usable(latest):
                     lookups[self._name, "miss"] += 1
                     made = make()
@@ -66,7 +66,8 @@ class Cache(Generic[_T]):
             while self._used > self._budget:
                 self._used -= self._sizes.pop(self._items.popitem(last=False)[0], 0)
 
-    def _recent(self, key: Hashable) -> _T | None:
+    def peek(self, key: Hashable) -> _T | None:
+        """The item if it is there. It waits for no maker."""
         with self._lock:
             if key in self._items:
                 self._items.move_to_end(key)

@@ -64,6 +64,27 @@ class Catalog(ABC):
         """Raises ChangedError if reading these entries would."""
         self.check()
 
+    @property
+    def is_near(self) -> bool:
+        """Whether `check` is sure not to wait."""
+        return not isinstance(self.origin, File) or self.origin.is_near
+
+    def stored_at(self, row: int) -> tuple[File | None, int, int]:
+        """The file of an entry that lies whole at an offset, that offset, and the bytes that it may take."""
+        columns = self.columns
+        offset, source = columns.offsets.item(row), columns.source_ids.item(row)
+        if offset < 0 or columns.range_ids.item(row) >= 0 or not (file := self._file(source)):
+            return None, 0, 0
+        following = min(row + 1, len(columns.offsets) - 1)
+        end = columns.offsets.item(following)
+        if end <= offset or columns.source_ids.item(following) != source:
+            end = file.size
+        return file, offset, end - offset
+
+    @abstractmethod
+    def _file(self, source: int) -> File | None:
+        """The pinned file of this number, if it is one."""
+
     @abstractmethod
     def source(self, row: int, keep: Keep) -> Seekable | str:
         """The input that holds an entry, or its URL."""
@@ -80,6 +101,7 @@ class ScriptCatalog(Catalog):
     def __init__(self, snapshot: Snapshot, script: File | Stream, columns: ScriptColumns) -> None:
         super().__init__(script, columns)
         self._snapshot = snapshot
+        self._files: dict[int, File] = {}
 
     def source(self, row: int, keep: Keep) -> Seekable | str:
         name = self._name(row)
@@ -89,8 +111,8 @@ class ScriptCatalog(Catalog):
 
     def check_sources(self, rows: NDArray[np.int64]) -> None:
         self.check()
-        for name in self.columns.sources.take(np.unique(self.columns.source_ids[rows])):
-            if file := self._snapshot.sources.get((self.origin, to_text(name))):
+        for source in np.unique(self.columns.source_ids[rows]).tolist():
+            if file := self._file(source):
                 file.check()
 
     def place(self, row: int) -> str:
@@ -113,6 +135,13 @@ class ScriptCatalog(Catalog):
             return None
         row = int((self.columns.source_ids == empty[0]).argmax())
         return row, key_only(self.place(row))
+
+    def _file(self, source: int) -> File | None:
+        if source not in self._files:
+            name = to_text(self.columns.sources[source])
+            if file := self._snapshot.sources.get((self.origin, name)):
+                self._files[source] = file
+        return self._files.get(source)
 
     def _name(self, row: int) -> str:
         return to_text(self.columns.sources[self.columns.source_ids.item(row)])
@@ -144,6 +173,9 @@ class ArchiveCatalog(Catalog):
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, byte {self.columns.offsets.item(row)}"
+
+    def _file(self, source: int) -> File | None:
+        return self._source if isinstance(self._source, File) else None
 
 
 def _walk(

@@ -16,6 +16,7 @@ from contextlib import suppress
 from kio_client._errors import ChangedError, from_os_error
 
 GZIP_MAGIC = b"\x1f\x8b"
+_NO_WAITING = getattr(os, "RWF_NOWAIT", 0)
 
 Stamp = tuple[int, int, int, int]
 """Tells two states of a path apart on one machine: device, inode, size and mtime."""
@@ -43,6 +44,14 @@ class Descriptor:
             data += more
         return data
 
+    def read_cached(self, offset: int, size: int) -> memoryview:
+        """As much as the page cache holds. Raises OSError where the file system cannot tell (NFS)."""
+        view = memoryview(bytearray(size))
+        try:
+            return view[: os.preadv(self.number, [view], offset, _NO_WAITING)]
+        except BlockingIOError:
+            return view[:0]
+
 
 _descriptors: OrderedDict[int, Descriptor] = OrderedDict()
 _serials = itertools.count()
@@ -65,6 +74,8 @@ class File:
         self.path = path
         self.size = status.st_size
         self.stamp = stamp_of(status)
+        self.is_near = False
+        """Whether it was found on a file system that answers from memory, with no trip to another machine."""
         self._opener = opener
         self._gzipped: bool | None = None
 
@@ -92,6 +103,14 @@ class File:
         self.check()  # after the read, so that a change during it is seen
         return data
 
+    def read_cached(self, offset: int, size: int) -> memoryview | None:
+        """What can be had with no wait for a disk. It counts only once `check` has passed."""
+        if self.is_near and self._gzipped is False and size > 0:
+            with suppress(KeyError, OSError):
+                _descriptors.move_to_end(self._serial)
+                return _descriptors[self._serial].read_cached(offset, size)
+        return None
+
     def check(self) -> None:
         try:
             if stamp_of(os.stat(self.path)) == self.stamp:
@@ -110,6 +129,10 @@ class File:
         descriptor = Descriptor(self._opener(self.path))
         if stamp_of(os.fstat(descriptor.number)) != self.stamp:
             raise self._changed()
+        if _NO_WAITING and not self.is_near:
+            with suppress(OSError):
+                descriptor.read_cached(0, 1)
+                self.is_near = True
         _descriptors[self._serial] = descriptor
         with suppress(KeyError):
             for _ in range(len(_descriptors) - _capacity()):

@@ -14,6 +14,7 @@ from kio_client._batch import Batch, Encoding
 from kio_client._errors import DataError, KioError, MissingKeyError
 from kio_client._keys import quoted
 from kio_client.kernels import KeyIndex, Strings
+from kio_server.engine.at_hand import AtHand
 from kio_server.engine.catalogs import Catalog, Shapes
 from kio_server.engine.entries import BLOCK_ROWS, EntryReader, Rows, Stretch
 from kio_server.engine.objects import Decoder
@@ -36,6 +37,8 @@ class Index:
         self.catalogs = catalogs
         self._kind = kind
         self._permissive = permissive
+        self._at_hand = AtHand(kind, site.limits)
+        self._is_near = all(catalog.is_near for catalog in catalogs)
         self._starts = list(accumulate(map(len, catalogs), initial=0))
         keys = [catalog.columns.keys for catalog in catalogs]
         joined = keys[0] if len(keys) == 1 else Strings.join(keys)
@@ -64,6 +67,27 @@ class Index:
             start += len(within)
         return self._read(stretches, detail, done)
 
+    def at_hand(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> tuple[Batch, bool] | None:
+        """The start of what `fetch` gives, and whether that is all of it, if it can be had with no wait."""
+        rows = self._keys.find(keys)
+        if not self._is_near or (-1 in rows and not skip_missing) or self._keys.duplicates.keys() & rows:
+            return None
+        if -1 in rows:
+            for catalog in self.catalogs:
+                catalog.check()
+            keys = [key for key, row in zip(keys, rows, strict=True) if row >= 0]
+            rows = [row for row in rows if row >= 0]
+        places = list(map(self._placed, rows))
+        for catalog in {catalog for catalog, _ in places}:
+            catalog.check()
+        if detail is Detail.VALUES:
+            batch = self._at_hand.read(keys, places)
+        elif detail is Detail.KEYS and not self._permissive:
+            batch = Decoder(self._kind, detail).finish(Batch(keys=list(keys)))
+        else:
+            return None
+        return (batch, len(batch) == len(rows)) if batch.keys or not rows else None
+
     def scan(self, detail: Detail, done: int = 0) -> Counted:
         for catalog, first in zip(self.catalogs, self._starts, strict=False):
             for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
@@ -82,8 +106,7 @@ class Index:
     def locate(self, key: bytes) -> tuple[Catalog, int] | None:
         """The catalog and the row in which a key is first listed."""
         [row] = self._keys.find([key])
-        number = self._catalog_number(row)
-        return None if row < 0 else (self.catalogs[number], row - self._starts[number])
+        return None if row < 0 else self._placed(row)
 
     def _find(self, keys: Sequence[bytes], skip_missing: bool) -> list[int]:
         rows = self._keys.find(keys)
@@ -141,6 +164,10 @@ class Index:
     def _catalog_number(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1
 
-    def _place(self, row: int) -> str:
+    def _placed(self, row: int) -> tuple[Catalog, int]:
         number = self._catalog_number(row)
-        return self.catalogs[number].place(row - self._starts[number])
+        return self.catalogs[number], row - self._starts[number]
+
+    def _place(self, row: int) -> str:
+        catalog, within = self._placed(row)
+        return catalog.place(within)

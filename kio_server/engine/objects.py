@@ -87,6 +87,12 @@ class Decoder:
             self._codec = codecs.codec_for(kind)
             self._kind, self.form = kind, self._codec.form
 
+    def form_of(self, view: memoryview) -> int:
+        """The form in which to scan for the value that starts here. 0 unless a marker shows its kind."""
+        if self._codec is None and (marker := codecs.marker_in(view)):
+            self.settle(marker.kind)
+        return self.form
+
     def finish(self, batch: Batch) -> Batch:
         """Names the batch's kind, and takes off what was not asked for."""
         batch.kind = self.kind

@@ -36,3 +36,8 @@ class Shelf:
             raise (ChangedError(f"{error}, but the table was opened with it") if version else error) from None
         table.require(version)
         return table
+
+    def ready(self, site: Site, ref: TableRef, version: bytes) -> Table | None:
+        """The table, if it is open at this version. It waits for nothing."""
+        table = self._tables.peek((site.scope, ref))
+        return table if table is not None and table.is_ready_at(version) else None

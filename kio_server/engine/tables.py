@@ -10,7 +10,7 @@ import numpy as np
 
 from kio_client._backend import Batches, Detail, Findings, Part, TableRef
 from kio_client._batch import Batch
-from kio_client._errors import ChangedError, DataError, LimitError, UsageError
+from kio_client._errors import ChangedError, DataError, KioError, LimitError, UsageError
 from kio_client._kinds import kind_named
 from kio_client._locks import ForkSafeLock
 from kio_client.kernels import ScriptColumns
@@ -91,6 +91,10 @@ class Table:
         except ChangedError:
             return False
 
+    def is_ready_at(self, version: bytes) -> bool:
+        """As `has_version`, but false rather than work it out."""
+        return bool(self._version) and not self.stale and versions.agree(version, self._version)
+
     def require(self, version: bytes) -> None:
         """Raises ChangedError unless the files are this version, if one is given."""
         if version and not self.has_version(version):
@@ -122,10 +126,26 @@ class Table:
     ) -> Batches:
         if parts and len(parts) != len(keys):
             raise UsageError(f"{len(keys)} keys came with {len(parts)} parts; give none, or one for each")
+        if len(keys) == 1 and not (parts or cursor or self._site.served):
+            batch = self.at_hand(keys, detail, skip_missing)
+            if batch is not None and batch.keys:
+                yield batch
+                return
         with self._watched():
             yield from self._marked(
                 self.index().fetch(keys, parts, detail, skip_missing, _position(cursor)[1])
             )
+
+    def at_hand(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> Batch | None:
+        """What of `fetch` can be had with no wait. If there is more, the batch has a cursor. Never raises."""
+        try:
+            found = self._index.at_hand(keys, detail, skip_missing) if self._index is not None else None
+        except KioError:
+            return None
+        if found is None:
+            return None
+        batch, whole = found
+        return batch if whole else self._with_cursor(batch, 0, len(batch))
 
     def scan(self, detail: Detail, cursor: bytes = b"") -> Batches:
         """Every entry, by way of the index."""

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import closing
 
 from kio_client._backend import Batches, Detail
-from kio_client._batch import Batch
+from kio_client._batch import FEW_KEYS, Batch
 from kio_client._errors import UsageError
 from kio_client._keys import to_bytes, to_text
 from kio_client.wire import messages
@@ -19,6 +19,7 @@ from kio_server.engine.tables import Table, version_in
 Messages = Generator[Batch | bytes, None, None]
 
 _FILES_IN_A_MESSAGE = 4096
+_DETAILS = {detail.value: detail for detail in Detail}
 
 
 def read(site: Site, shelf: Shelf, request: pb.ReadRequest) -> Messages:
@@ -34,7 +35,7 @@ def list_keys(site: Site, shelf: Shelf, request: pb.ListRequest) -> Messages:
 
 
 def fetch(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Messages:
-    if request.detail not in pb.Detail.values():
+    if request.detail not in _DETAILS:
         raise UsageError(f"detail number {request.detail} is unknown to this version of kio")
     count = max(len(request.keys), len(request.parts))
     site.limits.enforce("max_request_keys", count, f"a request for {count:,} keys")
@@ -44,6 +45,17 @@ def fetch(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Messages:
         request.keys[:], parts, Detail(request.detail), request.skip_missing, request.cursor
     )
     yield from _as_asked(entries, request.plain)
+
+
+def get(site: Site, shelf: Shelf, request: pb.FetchRequest) -> Batch | None:
+    """Alone among these, it does not block."""
+    keys, detail = request.keys, _DETAILS.get(request.detail)
+    if request.parts or request.plain or request.cursor or detail is None:
+        return None
+    if len(keys) > min(FEW_KEYS, site.limits.max_request_keys):
+        return None
+    table = shelf.ready(site, messages.table_from_wire(request.table), request.table.version)
+    return None if table is None else table.at_hand(keys[:], detail, request.skip_missing)
 
 
 def describe(site: Site, shelf: Shelf, request: pb.DescribeRequest) -> Messages:

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any, TypeVar
 
 import grpc
@@ -35,7 +36,6 @@ class Call:
         self.stalled_since: float | None = None
         """Set while it is the client's turn."""
         self._context = context
-        self._job = Job()
         self._stopped: Future[None] | None = None
 
     async def receive(self) -> bytes | None:
@@ -83,6 +83,10 @@ class Call:
     @property
     def is_working(self) -> bool:
         return bool(self.clean_up or self._stopped or self.share.held)
+
+    @cached_property
+    def _job(self) -> Job:
+        return Job()
 
     def _resume(self) -> None:
         self.stalled_since = None

@@ -17,7 +17,8 @@ from kio_server.service.budget import Budget, Share
 from kio_server.service.calls import Call, Context, Left
 from kio_server.service.metrics import Meter
 
-Body = Callable[[Call], Awaitable[None]]
+Body = Callable[[Call], Awaitable[bytes | None]]
+"""Handles a call. That of a unary method returns its answer."""
 
 _log = logging.getLogger("kio")
 _ROUTINE = (MissingKeyError, MissingFileError, UnavailableError)
@@ -36,11 +37,11 @@ class Reception:
         self._draining = False
         self._failures = 0
 
-    def handler(self, method: str, body: Body) -> grpc.RpcMethodHandler[bytes, bytes]:
-        """Any method is handled as two streams, so that no request is read before its call is let in."""
+    def handler(self, method: str, body: Body, unary: bool = False) -> grpc.RpcMethodHandler[bytes, bytes]:
+        """Requests are handled as a stream, so that no request is read before its call is let in."""
 
-        async def handle(_: object, context: Context) -> None:
-            began, call, token_line = time.monotonic(), None, None
+        async def handle(_: object, context: Context) -> bytes | None:
+            began, call, token_line, answer = time.monotonic(), None, None, None
             error: KioError | None = None
             cancelled = True
             self.meter.note_start()
@@ -48,7 +49,7 @@ class Reception:
                 site, token_line = self._gate.admit(context.invocation_metadata())
                 self._check_room()
                 self._calls.add(call := Call(method, context, site, Share(self._budget)))
-                await body(call)
+                answer = await body(call)
                 cancelled = False
             except Left:
                 pass
@@ -59,13 +60,16 @@ class Reception:
                     self._dismiss(call)
                 seconds = time.monotonic() - began
                 self.meter.note_end(method, seconds, error, cancelled)
-                self.meter.note_state(self._budget.used)
+                if not unary:
+                    self.meter.note_state(self._budget.used)
             if error or _log.isEnabledFor(logging.DEBUG):
                 self._report(method, context, token_line, seconds, error)
             if error:
                 await status.abort(context, error)
+            return answer
 
-        return grpc.stream_stream_rpc_method_handler(handle)
+        shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
+        return shape(handle)
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""

@@ -1,4 +1,4 @@
-"""The calls of kio.v1.Tables. The event loop only passes messages on; all work is done in threads."""
+"""The calls of kio.v1.Tables. The event loop passes messages on; work that may wait is done in threads."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from kio_server.service.uploads import Upload
 
 _Request = TypeVar("_Request", bound=Message)
 
+_LONGEST_GET = 64 << 10
+
 
 class Servicer:
     def __init__(self, reception: Reception, limits: Limits) -> None:
@@ -45,6 +47,7 @@ class Servicer:
             "Write": self._write,
         }
         handlers = {name: self._reception.handler(name, body) for name, body in methods.items()}
+        handlers["Get"] = self._reception.handler("Get", self._get, unary=True)
         return grpc.method_handlers_generic_handler(messages.SERVICE, handlers)
 
     def _reading(
@@ -63,9 +66,7 @@ class Servicer:
                     call.share.settle()
 
         async def body(call: Call) -> None:
-            if (raw := await call.receive()) is None:
-                raise UsageError("the call has no request, or one past kio serve --max-request-bytes")
-            outgoing = work(call, raw)
+            outgoing = work(call, _present(await call.receive()))
             call.clean_up, step = outgoing.close, partial(next, outgoing, None)
             coming = call.start(step)
             while item := await call.result(coming):
@@ -75,6 +76,16 @@ class Servicer:
             call.clean_up = None
 
         return body
+
+    async def _get(self, call: Call) -> bytes:
+        raw = _present(await call.receive())
+        if len(raw) > _LONGEST_GET:
+            return b""
+        if (batch := answers.get(call.site, self._shelf, parsed(pb.FetchRequest, raw))) is None:
+            return b""
+        [message] = batches.serialize(batch)
+        self._meter.note_traffic(call.method, len(message), len(batch.keys))
+        return message
 
     async def _write(self, call: Call) -> None:
         upload, done = Upload(call.site, call.share), 0
@@ -93,6 +104,12 @@ class Servicer:
             await call.send(pb.WriteResponse(done=done).SerializeToString())
         await call.result(call.start(upload.abort))
         call.clean_up = None
+
+
+def _present(request: bytes | None) -> bytes:
+    if request is None:
+        raise UsageError("the call has no request, or one past kio serve --max-request-bytes")
+    return request
 
 
 def parsed(request_type: type[_Request], raw: bytes) -> _Request:

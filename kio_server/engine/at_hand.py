@@ -1,0 +1,59 @@
+"""The short way to a few entries: those that are whole, plain and in the page cache.
+
+It waits for no disk and no lock, so a server's event loop may take it. It reports nothing either: it stops at
+whatever is slow or amiss, and leaves that to an EntryReader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from kio_client import kernels
+from kio_client._backend import Detail
+from kio_client._batch import MESSAGE_BYTES, Batch
+from kio_server.engine.catalogs import Catalog
+from kio_server.engine.files import File
+from kio_server.engine.limits import Limits
+from kio_server.engine.objects import Decoder
+
+
+class AtHand:
+    """For one table. Threads may share it."""
+
+    def __init__(self, kind: str, limits: Limits) -> None:
+        self._kind = kind
+        self._largest_read = min(MESSAGE_BYTES, limits.max_entry_bytes, limits.max_inflight_bytes)
+        self._first_read = 4096
+        """Grows to fit the entries. No file says how long one is, and a script may leave wide gaps."""
+
+    def read(self, keys: Iterable[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
+        """The first of these entries, as many as fit in a message. Raises ChangedError."""
+        decoder, batch = Decoder(self._kind, Detail.VALUES), Batch()
+        files: set[File] = set()
+        budget = self._largest_read
+        for key, (catalog, row) in zip(keys, places, strict=False):
+            file, offset, room = catalog.stored_at(row)
+            if not (file and self._take(decoder, batch, file, offset, min(room, budget))):
+                break
+            batch.keys.append(key)
+            budget -= len(batch.data[-1])
+            files.add(file)
+        for file in files:
+            file.check()  # after the reads, so that a change during them is seen
+        return decoder.finish(batch)
+
+    def _take(self, decoder: Decoder, batch: Batch, file: File, offset: int, room: int) -> bool:
+        size = min(self._first_read, room)
+        while (view := file.read_cached(offset, size)) and (form := decoder.form_of(view)):
+            encodings, rows, cols, data = kernels.scan_objects(view, (0,), form)
+            if data:
+                batch.encodings += encodings
+                batch.rows += rows
+                batch.cols += cols
+                batch.data += data
+                self._first_read = max(self._first_read, size)
+                return True
+            if size == room or len(view) < size:
+                break
+            size = min(2 * size, room)
+        return False

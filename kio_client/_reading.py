@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from kio_client._backend import Batches
@@ -16,7 +17,7 @@ from kio_client._keys import to_texts
 from kio_client._options import Options
 from kio_client._routing import Specifiers, load_batch, read_batches
 from kio_client._specifiers import PathLike
-from kio_client._unpacking import unpack
+from kio_client._unpacking import unpack, unpack_groups
 
 Entry = tuple[str, Any]
 
@@ -44,9 +45,11 @@ def log_skipped(batch: Batch) -> None:
         _log.warning("skipped: %s", error)
 
 
-def entries_of(batch: Batch, cast: bool) -> Iterator[Entry]:
+def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
     log_skipped(batch)
-    return zip(to_texts(batch.keys), unpack(batch, cast), strict=True)
+    keys = iter(to_texts(batch.keys))
+    for values in unpack_groups(batch, cast):
+        yield list(zip(islice(keys, len(values)), values, strict=True))
 
 
 class Reader:
@@ -61,7 +64,8 @@ class Reader:
         """How many entries the `p` option has left out so far. Each is logged as a warning."""
         self._batches = batches
         self._cast = cast
-        self._entries: Iterator[Entry] = iter(())
+        self._groups: Iterator[list[Entry]] = iter(())
+        self._ready: Iterator[Entry] = iter(())
         self._failure: KioError | None = None
         self._lock = threading.Lock()
         _readers.add(self)
@@ -70,9 +74,11 @@ class Reader:
         return self
 
     def __next__(self) -> Entry:
+        for entry in self._ready:  # a list hands each item to one thread, so this needs no lock
+            return entry
         with self._lock:
             try:
-                return next(self._entries, None) or self._first_of_next_batch()
+                return next(self._ready, None) or self._first_of_next_group()
             except StopIteration:
                 raise
             except BaseException as error:
@@ -91,20 +97,21 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _first_of_next_batch(self) -> Entry:
+    def _first_of_next_group(self) -> Entry:
         if self._failure:
             raise type(self._failure)(*self._failure.args)
-        self._entries = iter(())  # let go of the last message before the next arrives
-        for batch in self._batches:
+        self._ready = iter(())
+        while not (group := next(self._groups, None)):
+            batch = next(self._batches)
             self.skipped += len(batch.skipped)
-            self._entries = entries_of(batch, self._cast)
-            if entry := next(self._entries, None):
-                return entry
-        raise StopIteration
+            self._groups = entry_groups(batch, self._cast)
+        ready = iter(group)
+        first, self._ready = next(ready), ready
+        return first
 
     def _end(self, failure: KioError) -> None:
         # A copy, since the traceback of the original would tie the reader into a cycle.
-        self._failure, self._entries = type(failure)(*failure.args), iter(())
+        self._failure, self._ready, self._groups = type(failure)(*failure.args), iter(()), iter(())
         self._batches.close()
 
 
@@ -112,7 +119,7 @@ def _after_fork() -> None:
     """A child goes on from its parent's place, unless another thread was moving it."""
     for reader in _readers:
         if reader._lock.locked():
-            reader._lock, reader._entries = threading.Lock(), iter(())
+            reader._lock, reader._ready, reader._groups = threading.Lock(), iter(()), iter(())
             reader._batches = (batch for batch in list[Batch]())
             reader._failure = UsageError("another thread was using the reader when the process forked")
 

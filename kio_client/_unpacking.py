@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from operator import mul
 from typing import Any
 
@@ -27,8 +27,8 @@ SAMPLE_RATE = struct.Struct("<I")
 POSTERIOR_ITEM = struct.Struct("<if")
 _AUDIO_INFO = struct.Struct("<III")
 
-_BULK_NUMBERS = 8192
-"""Arrays that average more numbers are made one at a time, so that each reuses the last one's memory."""
+_GROUP_NUMBERS, _GROUP_VALUES = 32 << 10, 512
+"""A group stays in the processor's cache, and is too small to set off the garbage collector."""
 
 _STORED: dict[int, tuple[int, np.dtype[Any]]] = {
     E.FLOAT32: (0, np.dtype("<f4")),
@@ -47,23 +47,31 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
 
     A malformed entry raises DataError, after the values before it.
     """
-    if not batch.keys:
-        return iter(())
+    return chain.from_iterable(unpack_groups(batch, cast))
+
+
+def unpack_groups(batch: Batch, cast: bool) -> Iterator[list[Any]]:
+    """As `unpack`, a few values at a time, so that each group reuses the memory of one that was dropped."""
+    if not (count := len(batch.keys)):
+        return
     kind = kind_named(batch.kind)
-    if kind.name not in _SINGLY and sum(map(mul, batch.rows, batch.cols)) <= _BULK_NUMBERS * len(batch):
+    step = (
+        1 if kind.name in _SINGLY else _GROUP_NUMBERS * count // (sum(map(mul, batch.rows, batch.cols)) + 1)
+    )
+    step = min(max(step, 1), _GROUP_VALUES)
+    for start in range(0, count, step):
+        group = batch if step >= count else batch.slice(start, start + step)
         try:
-            return iter(_in_bulk(batch, kind, cast))
+            values = _unpacked(group, kind, cast)
         except DataError:
-            pass  # Going one at a time finds the entry at fault.
-    return _one_at_a_time(batch, kind, cast)
+            yield from _one_at_a_time(group, kind, cast)  # finds the entry at fault
+        else:
+            yield values
 
 
 def unpack_one(kind: Kind, value: Packed, cast: bool = True) -> Any:
     encoding, rows, cols, data = value
-    if kind.name not in _SINGLY:
-        return _in_bulk(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
-    _check_encodings(kind, {encoding})
-    return _SINGLY[kind.name](value)
+    return _unpacked(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
 
 
 def unpack_into(value: Packed, out: NDArray[Any]) -> None:
@@ -86,20 +94,18 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
         out[...] = kernels.arrays([encoding], [rows], [cols], [data], 2)[0].reshape(out.shape)
 
 
-def _check_encodings(kind: Kind, encodings: set[int]) -> None:
-    if foreign := encodings.difference(kind.encodings):
+def _unpacked(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+    if foreign := set(batch.encodings).difference(kind.encodings):
         raise DataError(f"a {kind.name} cannot have encoding {min(foreign)}")
-
-
-def _in_bulk(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
-    _check_encodings(kind, set(batch.encodings))
+    if kind.name in _SINGLY:
+        return list(map(_SINGLY[kind.name], batch.values()))
     return _IN_BULK.get(kind.name, _arrays)(batch, kind, cast)
 
 
-def _one_at_a_time(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+def _one_at_a_time(batch: Batch, kind: Kind, cast: bool) -> Iterator[list[Any]]:
     for key, value in zip(batch.keys, batch.values(), strict=True):
         try:
-            yield unpack_one(kind, value, cast)
+            yield [unpack_one(kind, value, cast)]
         except DataError as error:
             raise (located(error, f"key {quoted(key)}") if key else error) from None
 

@@ -122,7 +122,8 @@ def _unpacked(batches: Batches, cast: bool) -> Generator[tuple[list[Entry], int]
         for batch in batches:
             entries: list[Entry] = []
             try:
-                entries += _reading.entries_of(batch, cast)
+                for group in _reading.entry_groups(batch, cast):
+                    entries += group
             except KioError:
                 yield entries, len(batch.skipped)
                 raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -28,6 +29,15 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 }
 
 
+def _numpy_api() -> object:
+    """The table of C functions, as every extension gets it. None if a later numpy may have changed it."""
+    package = {"1": "numpy.core", "2": "numpy._core"}.get(np.__version__.partition(".")[0])
+    return package and import_module(f"{package}._multiarray_umath")._ARRAY_API
+
+
+_NUMPY_API = _numpy_api()
+
+
 def split(payload: Buffer, sizes: Sequence[int]) -> list[Buffer]:
     """Consecutive slices of `payload`. Raises DataError unless the sizes add up to its length."""
     view = memoryview(payload)
@@ -45,9 +55,9 @@ def arrays(
 
     Raises DataError if an entry is no array of numbers, or its size disagrees with its shape.
     """
-    if _engine.compiled:
+    if _engine.compiled and _NUMPY_API:
         made = _engine.native.arrays(
-            np.empty, _DTYPES, list(encodings), list(rows), list(cols), list(data), rank
+            _NUMPY_API, _DTYPES, list(encodings), list(rows), list(cols), list(data), rank
         )
         if len(made) == len(data):
             return made

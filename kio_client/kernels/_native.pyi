@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ _Ends = NDArray[np.int64]
 
 def allow_avx2(allowed: bool, /) -> bool: ...
 def arrays(
-    empty: Callable[..., NDArray[Any]],
+    numpy_api: object,
     dtypes: dict[int, np.dtype[Any]],
     encodings: _Ints,
     rows: _Ints,

@@ -1,9 +1,24 @@
 /* Makes the arrays of a batch: allocates them all through numpy, then fills them all without the GIL. */
 #include "compressed.h"
 
+/* A call of numpy.empty costs more than a small array does. These parts of numpy's C API are the same in
+ * numpy 1 and 2, and declaring them here keeps numpy out of the build. */
 typedef struct {
-    PyObject *empty;  /* numpy.empty */
-    PyObject *dtypes; /* a dict: the dtype of the array, for each encoding that makes one */
+    void *before[2];
+    PyTypeObject *array_type;
+    void *between[91];
+    PyObject *(*new_array)(PyTypeObject *type, PyObject *stolen_dtype, int rank, const Py_ssize_t *shape,
+                           const Py_ssize_t *strides, void *data, int flags, PyObject *base);
+} Numpy;
+
+typedef struct {
+    PyObject_HEAD
+    void *data;
+} ArrayHead;
+
+typedef struct {
+    const Numpy *numpy;
+    PyObject *dtypes; /* a dict: for each encoding that makes an array, its dtype, as wide as WIDTHS says */
     PyObject *encodings, *rows, *cols, *data;
     int rank;
 } Batch;
@@ -30,24 +45,14 @@ static bool has_shape(Entry *entry, Py_ssize_t rows, Py_ssize_t cols) {
     return (u128)(rows * cols) * width == (size_t)entry->data.len;
 }
 
-static PyObject *new_array(const Batch *batch, Py_ssize_t i, Entry *entry) {
+static PyObject *new_array(const Batch *batch, Py_ssize_t i, const Py_ssize_t shape[2], Entry *entry) {
     PyObject *encoding = PyList_GetItem(batch->encodings, i);
-    PyObject *rows = PyList_GetItem(batch->rows, i), *cols = PyList_GetItem(batch->cols, i);
-    PyObject *dtype = encoding && rows && cols ? PyDict_GetItemWithError(batch->dtypes, encoding) : NULL;
+    PyObject *dtype = encoding ? PyDict_GetItemWithError(batch->dtypes, encoding) : NULL;
     if (!dtype) return NULL;
-    PyObject *shape = batch->rank == 1 ? Py_NewRef(rows) : PyTuple_Pack(2, rows, cols);
-    PyObject *array = shape ? PyObject_CallFunctionObjArgs(batch->empty, shape, dtype, NULL) : NULL;
-    Py_XDECREF(shape);
-    Py_buffer out;
-    if (array && PyObject_GetBuffer(array, &out, PyBUF_WRITABLE) == 0) {
-        /* Nobody else has the array yet, so its memory stays put without the buffer. */
-        entry->out = out.buf;
-        bool fits = (size_t)out.len == entry->out_size;
-        PyBuffer_Release(&out);
-        if (fits) return array;
-    }
-    Py_XDECREF(array);
-    return NULL;
+    PyObject *array = batch->numpy->new_array(batch->numpy->array_type, Py_NewRef(dtype), batch->rank, shape,
+                                              NULL, NULL, 0, NULL);
+    if (array) entry->out = ((ArrayHead *)array)->data;
+    return array;
 }
 
 /* Appends an unfilled array for entry i and holds its data. False, perhaps with an exception set, if not. */
@@ -62,7 +67,8 @@ static bool prepare(const Batch *batch, Py_ssize_t i, Entry *entry, PyObject *ar
     if (!data || PyObject_GetBuffer(data, &entry->data, PyBUF_SIMPLE) < 0) return false;
     entry->encoding = encoding;
     entry->out_size = (size_t)rows * cols * WIDTHS[encoding].out;
-    if (has_shape(entry, rows, cols) && list_push(arrays, new_array(batch, i, entry))) return true;
+    Py_ssize_t shape[2] = {rows, cols};
+    if (has_shape(entry, rows, cols) && list_push(arrays, new_array(batch, i, shape, entry))) return true;
     PyBuffer_Release(&entry->data);
     return false;
 }
@@ -82,10 +88,13 @@ static void fill(const Entry *entry) {
 
 PyObject *kio_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
     Batch batch;
-    if (!PyArg_ParseTuple(args, "OO!O!O!O!O!i", &batch.empty, &PyDict_Type, &batch.dtypes, &PyList_Type,
+    PyObject *api;
+    if (!PyArg_ParseTuple(args, "OO!O!O!O!O!i", &api, &PyDict_Type, &batch.dtypes, &PyList_Type,
                           &batch.encodings, &PyList_Type, &batch.rows, &PyList_Type, &batch.cols,
                           &PyList_Type, &batch.data, &batch.rank))
         return NULL;
+    if (!(batch.numpy = PyCapsule_GetPointer(api, NULL))) return NULL;
+    if (batch.rank != 1 && batch.rank != 2) return PyList_New(0);
     Py_ssize_t count = PyList_Size(batch.encodings), taken = 0;
     Entry *entries = PyMem_Malloc(count * sizeof(Entry));
     PyObject *arrays = entries ? PyList_New(0) : PyErr_NoMemory();

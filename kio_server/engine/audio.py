@@ -7,7 +7,7 @@ from functools import cached_property
 
 from kio_client._batch import Packed
 from kio_client._errors import KioError
-from kio_server.engine import codecs
+from kio_server.engine import codecs, memory
 from kio_server.engine.codecs import flac
 from kio_server.engine.windows import HEADER_BYTES, Seekable, Windows
 
@@ -26,6 +26,7 @@ class StoredWave:
         if isinstance(layout, codecs.Pcm):
             start, stop = layout.span(bounds)
             windows.limits.enforce("max_entry_bytes", stop - start, f"a segment of {stop - start:,} bytes")
+            memory.reserve(stop - start)
             return layout.value(windows.source.read(offset + start, stop - start), bounds)
         if not (layout.info and layout.info.samples):
             return codecs.crop(self._whole, bounds)

@@ -13,7 +13,7 @@ from kio_client._backend import Finding
 from kio_client._batch import Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._kinds import COMPRESSED
-from kio_server.engine import codecs
+from kio_server.engine import codecs, memory
 from kio_server.engine.codecs.encodings import RATE, array_of
 
 _AUDIO = (E.AUDIO_INT16, E.AUDIO_FLOAT32)
@@ -39,6 +39,7 @@ def _sha256(pieces: Iterable[Buffer]) -> bytes:
 def _reals(value: Packed) -> NDArray[Any] | None:
     encoding, rows, _, data = value
     if encoding in _REALS:
+        memory.reserve(len(data) + codecs.plain_size(value))
         return array_of(value)
     if encoding == E.AUDIO_FLOAT32:
         return np.frombuffer(data, "<f4", offset=RATE.size)

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from enum import IntEnum
 
 from kio_client._batch import BATCH_BYTES, Buffer
-from kio_client._errors import KioError
+from kio_client._errors import DataError, KioError, LimitError, located
 from kio_server.engine import codecs, memory
 from kio_server.engine.cache import Cache
 from kio_server.engine.filenames import Filename
@@ -27,11 +27,14 @@ class Recording:
         """Reads all of `source`, so that a command's exit status is known before its output is trusted."""
         self.name = source.name
         data = bytearray()
-        with closing(expanded(source, limits)) as stream:
-            while piece := stream.read(BATCH_BYTES):
-                limits.enforce("max_entry_bytes", len(data) + len(piece), f"the content of {self.name}")
-                memory.reserve(len(data) + len(piece))
-                data += piece
+        try:
+            with closing(expanded(source, limits)) as stream:
+                while piece := stream.read(BATCH_BYTES):
+                    limits.enforce("max_entry_bytes", len(data) + len(piece), "the content")
+                    memory.reserve(len(data) + len(piece))
+                    data += piece
+        except (DataError, LimitError) as error:
+            raise located(error, self.name) from None
         self._data = memoryview(data).toreadonly()
         self.size = self.nbytes = len(data)
 

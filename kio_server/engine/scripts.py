@@ -27,7 +27,7 @@ def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.Scri
     """The script's columns, piece by piece. Each piece counts its lines from 1."""
     lines_before = 0
     try:
-        for text in whole_lines(script, limits):
+        for text in _pieces(script, limits):
             columns = kernels.scan_script(text)
             if len(columns.keys):
                 _enforce_lengths(text, columns, limits)
@@ -35,7 +35,7 @@ def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.Scri
             lines_before += columns.line_count
     except (DataError, LimitError) as error:
         place = f"{script.name}, after line {lines_before}" if lines_before else script.name
-        raise (error if script.name in str(error) else located(error, place)) from None
+        raise located(error, place) from None
 
 
 def numbered(pieces: Iterator[kernels.ScriptColumns]) -> Iterator[kernels.ScriptColumns]:
@@ -51,13 +51,10 @@ def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, 
     script = site.open(parse_input(name))
     lines: list[bytes] = []
     size = 0
-    try:
-        for text in whole_lines(script, site.limits):
-            lines += text.splitlines()
-            size += len(text)
-            site.limits.enforce("max_index_bytes", size + _LINE_BYTES * len(lines), f"the list {name}")
-    except DataError as error:
-        raise located(error, name) from None
+    for text in whole_lines(script, site.limits):
+        lines += text.splitlines()
+        size += len(text)
+        site.limits.enforce("max_index_bytes", size + _LINE_BYTES * len(lines), f"the list {name}")
     pairs = []
     for number, line in enumerate(lines, 1):
         match line.strip().split(None, 1):
@@ -74,6 +71,14 @@ def key_only(place: str) -> KioError:
 
 def whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
     """The text, cut at line ends. A last line without one counts only if the input ends well."""
+    try:
+        yield from _pieces(script, limits)
+    except (DataError, LimitError) as error:
+        raise located(error, script.name) from None
+
+
+def _pieces(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+    """As `whole_lines`, with errors that do not name the script."""
     with closing(expanded(script, limits)) as stream:
         rest, first = b"", True
         while True:

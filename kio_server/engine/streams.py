@@ -8,11 +8,11 @@ import zlib
 from typing import Protocol
 
 from kio_client import _cancellation
-from kio_client._errors import DataError, UsageError, from_os_error, located
+from kio_client._errors import DataError, UsageError, from_os_error
 from kio_server.engine.files import GZIP_MAGIC, Descriptor, File
 from kio_server.engine.limits import Limits
 
-_GZIP_FRAMING = 16 + zlib.MAX_WBITS
+GZIP_FRAMING = 16 + zlib.MAX_WBITS
 _COMPRESSED_READ = 1 << 18
 
 
@@ -20,7 +20,7 @@ class Stream(Protocol):
     name: str
 
     def read(self, size: int) -> bytes:
-        """Waits for at least one byte. Empty means that the input ended well; any other end raises."""
+        """From one byte to `size`. Empty means that the input ended well; any other end raises."""
 
     def close(self) -> None:
         """Never raises, and may be repeated."""
@@ -37,11 +37,8 @@ class DescriptorStream:
     def read(self, size: int) -> bytes:
         if os.getpid() != self._pid or self._descriptor is None:
             raise UsageError(f"{self.name} can be read only once, and only by the process that opened it")
-        poll = select.poll()
-        poll.register(self._descriptor.number, select.POLLIN)
         try:
-            while not poll.poll(100):
-                _cancellation.check()
+            wait_for(self._descriptor.number, select.POLLIN)
             return os.read(self._descriptor.number, size)
         except OSError as error:
             raise from_os_error(error, self.name) from None
@@ -50,8 +47,19 @@ class DescriptorStream:
         self._descriptor = None
 
 
+def wait_for(number: int, event: int) -> None:
+    """Returns once the descriptor is ready for the `select.POLL*` event. The wait can be abandoned."""
+    poll = select.poll()
+    poll.register(number, event)
+    while not poll.poll(100):
+        _cancellation.check()
+
+
 def expanded(source: File | Stream, limits: Limits) -> Stream:
-    """The input's bytes in order, expanded if they are gzipped. No key or object starts with gzip's magic."""
+    """The input's bytes in order, expanded if they are gzipped. No key or object starts with gzip's magic.
+
+    Its DataErrors and LimitErrors give the cause alone. The caller adds the place.
+    """
     return _Expanded(_FileStream(source) if isinstance(source, File) else source, limits)
 
 
@@ -77,7 +85,7 @@ class _Expanded:
         self._limits = limits
         self._pending = b""
         self._gzipped: bool | None = None
-        self._inflater = zlib.decompressobj(_GZIP_FRAMING)
+        self._inflater = zlib.decompressobj(GZIP_FRAMING)
         self._total = 0
 
     def read(self, size: int) -> bytes:
@@ -90,7 +98,7 @@ class _Expanded:
                 return b""
         if self._gzipped:
             return self._inflate(size)
-        data, self._pending = self._pending, b""
+        data, self._pending = self._pending[:size], self._pending[size:]
         return data or self._stream.read(size)
 
     def close(self) -> None:
@@ -105,17 +113,17 @@ class _Expanded:
                 # Gzip files may be joined end to end, and padded with zeros.
                 self._pending = compressed.lstrip(b"\0")
                 if self._pending:
-                    self._inflater = zlib.decompressobj(_GZIP_FRAMING)
+                    self._inflater = zlib.decompressobj(GZIP_FRAMING)
                 continue
             try:
                 data = self._inflater.decompress(compressed, size)
             except zlib.error as error:
-                raise located(DataError(f"the gzip data is damaged ({error})"), self.name) from None
+                raise DataError(f"the gzip data is damaged ({error})") from None
             inflater = self._inflater
             self._pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             if data:
                 self._total += len(data)
-                self._limits.enforce("max_expanded_bytes", self._total, f"the expanded size of {self.name}")
+                self._limits.enforce("max_expanded_bytes", self._total, "the expanded size")
                 return data
             if not compressed and not inflater.eof:
-                raise DataError(f"{self.name}: the gzip data ends too soon. Was the copy interrupted?")
+                raise DataError("the gzip data ends too soon. Was the copy interrupted?")

@@ -13,6 +13,7 @@ from contextlib import suppress
 from kio_client import _cancellation
 from kio_client._batch import Buffer
 from kio_server.engine import commands
+from kio_server.engine.streams import wait_for
 from kio_server.engine.unshared import Unshared, no_fork
 from kio_server.engine.writers.claims import sync
 from kio_server.engine.writers.outputs import Output, write_all
@@ -47,19 +48,14 @@ class DescriptorOutput(Output):
         self._descriptor.close()
 
     def _write(self, pieces: Sequence[Buffer]) -> None:
-        write_all(self._descriptor.number, pieces, self._wait)
+        number = self._descriptor.number
+        write_all(number, pieces, lambda: wait_for(number, select.POLLOUT))
 
     def _sync(self) -> None:
         sync(self._descriptor)
 
     def _publish(self, final: bool) -> None:
         """Its reader has every byte already."""
-
-    def _wait(self) -> None:
-        poll = select.poll()
-        poll.register(self._descriptor.number, select.POLLOUT)
-        while not poll.poll(100):
-            _cancellation.check()
 
 
 class PipeOutput(Output):

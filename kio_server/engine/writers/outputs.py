@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from kio_client._batch import Buffer
 from kio_client._errors import from_os_error
+from kio_server.engine.streams import GZIP_FRAMING
 
 _MOST_PIECES = 1024
 """IOV_MAX."""
@@ -90,7 +91,7 @@ def write_all(number: int, pieces: Sequence[Buffer], wait: Callable[[], None] | 
 
 
 def _gzip_member() -> zlib._Compress:
-    return zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
+    return zlib.compressobj(wbits=GZIP_FRAMING)
 
 
 def _after(pieces: list[Buffer], size: int) -> list[Buffer]:

@@ -1,4 +1,4 @@
-"""Real clients and servers, killed in mid-write. test_writer_faults.py tries each point of the engine."""
+"""Real clients and servers, killed in mid-write. test_faults.py tries each point of the engine."""
 
 import subprocess
 import sys

@@ -83,10 +83,10 @@ class Labels:
 
     def _leads_to_itself(self, catalog: Catalog, row: int, limits: Limits) -> bool:
         with suppress(KioError):  # that line's own turn reports it
-            if catalog.columns.offsets[row] > 0 and not isinstance(
-                source := catalog.source(row, Keep.NOTHING), str
-            ):
-                return self._label(catalog, row, Windows(source, limits)) == catalog.columns.keys[row]
+            if catalog.columns.offsets[row] > 0:
+                source = catalog.source(row, Keep.NOTHING)
+                if not isinstance(source, str):
+                    return self._label(catalog, row, Windows(source, limits)) == catalog.columns.keys[row]
         return True
 
 

@@ -85,9 +85,9 @@ class Snapshot:
             members = self._members()
         except KioError:
             return False
-        return [_stamp(member.file) for member in members] == [
-            _stamp(old.file) for old in self.members
-        ] and all(
+        if [_stamp(new.file) for new in members] != [_stamp(old.file) for old in self.members]:
+            return False
+        return all(
             _stamp(self._file(script, name)) == _stamp(file)
             for (script, name), file in list(self.sources.items())
         )

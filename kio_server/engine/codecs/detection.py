@@ -9,7 +9,7 @@ from kio_client._kinds import KINDS
 from kio_server.engine.codecs import npy, text
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import FALSE, FST, PICKLE, UNKNOWN, marker_in, marker_of, mismatch
-from kio_server.engine.codecs.table import codec_for
+from kio_server.engine.codecs.registry import codec_for
 
 _ALIASES = ("compressed_matrix", "matrix_shape", "wave_info")
 """Other views of what another kind reads, which a list of choices does without."""

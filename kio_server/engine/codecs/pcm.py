@@ -23,6 +23,8 @@ WIDTHS: dict[Coding, tuple[int, ...]] = {
     "mu-law": (1,),
     "a-law": (1,),
 }
+THE_WAVE = "the wave"
+"""As an error calls an object that is cut short."""
 FULL_SCALE = 32768
 """Kaldi keeps samples of every width on the scale of int16."""
 
@@ -63,11 +65,11 @@ def streamed_length(window: Window, start: int, frame: int) -> int:
             "it ends in the archive is unknown. Write the archive again from files with true lengths"
         )
     if window.left is None:
-        raise Incomplete(len(window.view) + 1, "the wave")
+        raise Incomplete(len(window.view) + 1, THE_WAVE)
     size = window.left - start
     padded = size % frame == 1 and size % 2 == 0
     if size % frame and not padded:
-        raise Incomplete(window.left + -size % frame, "the wave")
+        raise Incomplete(window.left + -size % frame, THE_WAVE)
     return window.left
 
 

@@ -7,9 +7,8 @@ import re
 from kio_client._errors import DataError
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import need
-from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples, streamed_length
+from kio_server.engine.codecs.pcm import THE_WAVE, WIDTHS, Coding, Pcm, no_samples, streamed_length
 
-_WHAT = "the wave"
 _OPENING = re.compile(rb"NIST_1A\n *(\d{1,7})\n")
 _FIELD = re.compile(rb"^(\w+) -(?:i|r|s\d+) ([^\r\n]*)", re.MULTILINE)
 _WHOLE = re.compile(rb"(\d{1,18})(?:\.0*)?")
@@ -22,7 +21,7 @@ def layout(window: Window) -> Pcm:
     if not opening:
         raise DataError("the SPHERE header is damaged: it does not give its own size")
     start = int(opening[1])
-    need(window, start, _WHAT)
+    need(window, start, THE_WAVE)
     header = bytes(window.view[:start]).partition(b"\nend_head")[0]
     fields = {name.decode(): value.strip() for name, value in _FIELD.findall(header)}
 

@@ -84,9 +84,8 @@ class IntVectorCodec(_VectorCodec):
         items = window.view[FIRST_ITEM : head.length]
         check_tags(items, self._size, self.kind.name)
         need(window, head.length, self.what)
-        return Packed(
-            head.encoding, head.rows, 1, items if self._size == 4 else untagged(items, 1)
-        ), head.length
+        data = items if self._size == 4 else untagged(items, 1)
+        return Packed(head.encoding, head.rows, 1, data), head.length
 
     def _parse(self, window: Window) -> tuple[Packed, int]:
         body, length = text.line(window, self.kind.name)

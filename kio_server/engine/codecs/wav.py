@@ -18,11 +18,10 @@ from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import flat, need, need_more
 from kio_server.engine.codecs.encodings import RATE, sample_rate
 from kio_server.engine.codecs.markers import RIFX
-from kio_server.engine.codecs.pcm import WIDTHS, Coding, Pcm, no_samples, streamed_length
+from kio_server.engine.codecs.pcm import THE_WAVE, WIDTHS, Coding, Pcm, no_samples, streamed_length
 
 OPENING = re.compile(rb"RIF[FX]....WAVE", re.DOTALL)
 
-_WHAT = "the wave"
 _CHUNK_HEADER = 8
 _CHUNK_NAME = re.compile(rb"[ -~]{4}")
 _CODINGS: dict[int, Coding] = {1: "signed", 3: "float", 6: "a-law", 7: "mu-law"}
@@ -64,7 +63,7 @@ def _format(chunk: memoryview, order: str) -> Pcm:
 
 
 def _chunk_at(window: Window, offset: int, order: str) -> tuple[bytes, int]:
-    need(window, offset + _CHUNK_HEADER, _WHAT)
+    need(window, offset + _CHUNK_HEADER, THE_WAVE)
     name, size = struct.unpack_from(f"{order}4sI", window.view, offset)
     return name, size
 
@@ -89,7 +88,7 @@ def layout(window: Window) -> Pcm:
             break
         if not _CHUNK_NAME.match(name):
             raise _damaged("it has no data chunk")
-        need_more(window, offset + size + _CHUNK_HEADER, _WHAT)
+        need_more(window, offset + size + _CHUNK_HEADER, THE_WAVE)
         if name == b"fmt ":
             pcm = _format(view[offset : offset + size], order)
         # Some writers leave out the pad byte after a chunk of odd size. No name begins with NUL.

@@ -13,10 +13,8 @@ from kio_server.engine.codecs.binary import need, wrapped
 from kio_server.engine.codecs.encodings import AUDIO_INFO, sample_rate
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_in, marker_of, mismatch, misread
-from kio_server.engine.codecs.pcm import Pcm
+from kio_server.engine.codecs.pcm import THE_WAVE, Pcm
 from kio_server.engine.codecs.ranges import Bounds
-
-_WHAT = "the wave"
 
 
 class Compressed(NamedTuple):
@@ -28,7 +26,7 @@ class Compressed(NamedTuple):
     """None for formats other than FLAC."""
 
     def decode(self, window: Window) -> Packed:
-        need(window, self.length, _WHAT)
+        need(window, self.length, THE_WAVE)
         view = window.view[self.start : self.length]
         return (flac.decode if self.info else flac.decode_other)(view, window.limit)
 
@@ -46,9 +44,9 @@ def _file(window: Window) -> Pcm | Compressed:
             "a FLAC file does not say where it ends, so it cannot be an entry of an archive. "
             "List it in an scp as a file of its own"
         )
-    need(window, flac.STREAM_INFO_END, _WHAT)
+    need(window, flac.STREAM_INFO_END, THE_WAVE)
     if window.left is None:
-        raise Incomplete(len(window.view) + 1, _WHAT)
+        raise Incomplete(len(window.view) + 1, THE_WAVE)
     return Compressed(0, window.left, flac.stream_info(window.view))
 
 
@@ -56,18 +54,17 @@ def wave_layout(window: Window) -> Pcm | Compressed:
     """From a wave's header, where its samples lie, so that a part can be read alone."""
     if marker_of(window) is not AUDIO:
         return _file(window)
-    start, length = wrapped(window, len(AUDIO.prefix), _WHAT)
+    start, length = wrapped(window, len(AUDIO.prefix), THE_WAVE)
     inner = Window(window.view[start:length], length - start, True, window.limit)
     if flac.OTHER_FORMATS.match(inner.view):
         return Compressed(start, length, None)
-    need(window, min(start + 4, length), _WHAT)
+    need(window, min(start + 4, length), THE_WAVE)
     cut = DataError("the audio file inside the entry is cut short")
     try:
         file = _file(inner)
     except Incomplete as incomplete:
-        raise (
-            Incomplete(start + incomplete.needed, _WHAT) if start + incomplete.needed <= length else cut
-        ) from None
+        needed = start + incomplete.needed
+        raise (Incomplete(needed, THE_WAVE) if needed <= length else cut) from None
     if start + file.length > length:
         raise cut
     return file._replace(start=start + file.start, length=length)
@@ -88,9 +85,8 @@ def _describe(window: Window) -> tuple[Head, bytes]:
     info = file.info
     if info and info.samples:
         encoding = E.AUDIO_INT16 if info.bits == 16 else E.AUDIO_FLOAT32
-        return Head(encoding, info.samples, info.channels, file.length), AUDIO_INFO.pack(
-            info.rate, info.width, 0
-        )
+        head = Head(encoding, info.samples, info.channels, file.length)
+        return head, AUDIO_INFO.pack(info.rate, info.width, 0)
     value = file.decode(window)
     head = Head(value.encoding, value.rows, value.cols, file.length)
     return head, AUDIO_INFO.pack(sample_rate(value), info.width if info else 4, 0)
@@ -103,7 +99,7 @@ class WaveCodec(KindCodec):
         file = wave_layout(window)
         if not isinstance(file, Pcm):
             return file.decode(window), file.length
-        need(window, file.length, _WHAT)
+        need(window, file.length, THE_WAVE)
         bounds = Bounds.whole(file.samples, file.channels)
         start, stop = file.span(bounds)
         return file.value(window.view[start:stop], bounds), file.length

@@ -9,9 +9,9 @@ from kio_client._errors import DataError, KioError, MissingKeyError, located
 from kio_client._keys import quoted
 from kio_server.engine import scripts
 from kio_server.engine.sites.base import Site
-from kio_server.engine.writers.entries import Encoder
+from kio_server.engine.writers.encoder import Encoder
+from kio_server.engine.writers.layouts import Layout
 from kio_server.engine.writers.staged import StagedFile
-from kio_server.engine.writers.tables import Layout
 from kio_server.engine.writers.wxfilenames import open_output
 
 _MOST_LOCKED = 16

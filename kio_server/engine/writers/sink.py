@@ -13,8 +13,8 @@ from kio_client._batch import Batch
 from kio_client._errors import UsageError
 from kio_server.engine.sites.base import Site
 from kio_server.engine.writers.destinations import Destinations
-from kio_server.engine.writers.entries import Encoder
-from kio_server.engine.writers.tables import Archive, ArchiveWithScript, Layout, SingleObject
+from kio_server.engine.writers.encoder import Encoder
+from kio_server.engine.writers.layouts import Archive, ArchiveWithScript, Layout, SingleObject
 
 
 def create(site: Site, target: Target) -> Sink:
@@ -37,7 +37,7 @@ def _layout(site: Site, target: Target) -> Layout:
 
 
 class _Sink:
-    """Any thread may abort it, and then waits for the call that is under way. So does letting go of it."""
+    """Any thread may abort it, and then waits for the call that is under way. Letting go of it aborts it."""
 
     def __init__(self, layout: Layout, kind: str) -> None:
         self._layout = layout

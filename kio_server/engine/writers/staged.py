@@ -24,7 +24,9 @@ from kio_server.engine.writers.outputs import Output, naming, write_all
 _COPY_BYTES = 1 << 20
 
 
-class _Version:
+class _Twin:
+    """One of the files that take turns."""
+
     def __init__(self, descriptor: Unshared) -> None:
         self.descriptor = descriptor
         self.size = 0
@@ -43,9 +45,9 @@ class StagedFile(Output):
     def __init__(self, claim: Claim) -> None:
         super().__init__(claim.name, claim.name.endswith(".gz"))
         self.claim = claim
-        self._draft: _Version | None = None
-        self._shown: _Version | None = None
-        self._spare: _Version | None = None
+        self._draft: _Twin | None = None
+        self._shown: _Twin | None = None
+        self._spare: _Twin | None = None
         claim.acquire()
         try:
             self._tidy()
@@ -60,7 +62,7 @@ class StagedFile(Output):
 
     def park(self) -> None:
         """Gives up the descriptors of a sealed file, and so its lock. It can still be published or closed."""
-        self._close_versions()
+        self._close_twins()
         self.claim.release()
 
     def check(self) -> None:
@@ -82,7 +84,7 @@ class StagedFile(Output):
     def close(self) -> None:
         with suppress(OSError, KioError):
             self.check()
-        self._close_versions()
+        self._close_twins()
         self._draft = None
         if self.claim.is_held:
             with suppress(OSError, KioError):
@@ -113,7 +115,7 @@ class StagedFile(Output):
         pairs.recover(self.claim)
         self.claim.sweep()
 
-    def _blank(self) -> _Version:
+    def _blank(self) -> _Twin:
         """An empty file with the target's permissions, and its owner as far as we may give it."""
         claim = self.claim
         old = claim.status(claim.target)
@@ -131,9 +133,9 @@ class StagedFile(Output):
                     os.fchown(descriptor.number, *owner)
             if os.fstat(descriptor.number).st_mode & 0o777 != mode:
                 os.fchmod(descriptor.number, mode)
-        return _Version(descriptor)
+        return _Twin(descriptor)
 
-    def _resumed(self) -> _Version:
+    def _resumed(self) -> _Twin:
         """A hidden file that holds what the target does."""
         claim, shown, spare, self._spare = self.claim, self._shown, self._spare, None
         assert shown
@@ -151,6 +153,6 @@ class StagedFile(Output):
             raise ChangedError(f"{self.name} was changed by another program after it was flushed")
         return draft
 
-    def _close_versions(self) -> None:
-        for version in filter(None, (self._draft, self._shown, self._spare)):
-            version.descriptor.close()
+    def _close_twins(self) -> None:
+        for twin in filter(None, (self._draft, self._shown, self._spare)):
+            twin.descriptor.close()

@@ -19,7 +19,7 @@ class Encoder:
         if not kind.writable:
             raise UsageError(f"{kind.name} can only be read")
         if target.text and not kind.text:
-            raise UsageError(f"{kind.name} has no text form; write it in binary")
+            raise UsageError(f"{kind.name} has no text form; leave out the `t` option")
         self._codec = codecs.codec_for(kind.name)
         self._text = target.text
         self._limits = limits
@@ -28,6 +28,7 @@ class Encoder:
         longest = max(keys, key=len)
         self._limits.enforce("max_key_bytes", len(longest), f"the key {quoted(longest)}")
         try:
+            # All at once. Joining would hide an empty key, which is the least if there is one.
             checked(min(keys) and b"".join(keys))
         except KioError:
             for key in keys:

@@ -11,7 +11,7 @@ from kio_client._keys import to_bytes
 from kio_server.engine.filenames import parse_output
 from kio_server.engine.sites.base import Site
 from kio_server.engine.writers import pairs
-from kio_server.engine.writers.entries import Encoder
+from kio_server.engine.writers.encoder import Encoder
 from kio_server.engine.writers.staged import StagedFile
 from kio_server.engine.writers.wxfilenames import open_output
 

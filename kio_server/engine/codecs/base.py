@@ -36,7 +36,7 @@ class Window(NamedTuple):
 
 
 class Incomplete(Exception):
-    """The object is at least `needed` bytes long, which is more than the window holds."""
+    """It takes at least `needed` bytes to read the object, which is more than the window holds."""
 
     def __init__(self, needed: int, what: str = "the entry") -> None:
         self.needed = needed

@@ -83,7 +83,9 @@ class IntVectorCodec(_VectorCodec):
     def _read(self, window: Window, head: Head) -> tuple[Packed, int]:
         items = window.view[FIRST_ITEM : head.length]
         check_tags(items, self._size, self.kind.name)
-        need(window, head.length, self.what)
+        # A posterior begins like a vector. Only the byte after it tells them apart, so that is asked for too.
+        followed = head.length < (window.left or 0) and head.length < window.limit
+        need(window, head.length + followed, self.what)
         data = items if self._size == 4 else untagged(items, 1)
         return Packed(head.encoding, head.rows, 1, data), head.length
 

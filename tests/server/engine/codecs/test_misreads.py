@@ -81,6 +81,15 @@ def test_kinds_that_share_a_tag_or_a_layout(written, value, read, text):
             decode(read, stored)
 
 
+def test_a_long_posterior_that_gets_a_read_of_its_own_is_no_alignment(place):
+    with place.create(f"ark,scp:{place.path('x.ark')},{place.path('x.scp')}", "posterior") as out:
+        out["a"] = [[(1, 0.5)]] * 2000
+    with pytest.raises(DataError, match="more numbers"):
+        place.open(place.path("x.scp"), "int32_vector")["a"]
+    with pytest.raises(DataError, match="more numbers"):
+        place.load(place.path("x.ark:2"), "int32_vector")
+
+
 def test_the_wrong_type_cases():
     for name, found in (("ints", "int32_vector"), ("vector", "a float_vector")):
         with pytest.raises(DataError, match=found):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -92,6 +93,18 @@ class Outbox:
                 self._end(UsageError(f"{self.wspecifier}: the writer is closed"))
                 if self._sink:
                     self._sink.abort()
+
+    def abort_on(self, error: BaseException | None) -> None:
+        """For a writer's `__exit__`. It warns of the exceptions that end a program with no message."""
+        unnoticed = self.is_open and isinstance(error, SystemExit | GeneratorExit)
+        self.abort()
+        if unnoticed:
+            warnings.warn(
+                f"{error!r} left the `with` block of {self.wspecifier}, so entries after its last flush "
+                "were dropped. To keep them, call close() first",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _started(self, kind: Kind = KINDS["float_matrix"]) -> Sink:
         """The default serves a table that got no value: empty tables are alike, whatever their kind."""

@@ -64,8 +64,8 @@ class Writer:
     """A table being written; `create` makes one. Threads may share it, but a forked child may not use it.
 
     Only `flush` and `close` publish. An exception in its `with` block drops what is not yet published.
-    So does a writer that is collected, or left open at exit, and it says so in a RuntimeWarning: it cannot
-    tell a forgotten `close` from a crash, and half a table must not replace a whole one.
+    So do `sys.exit` in that block, and a writer that is collected or left open at exit, with a
+    RuntimeWarning: these look the same as a crash, and half a table must not replace a whole one.
     """
 
     def __init__(self, outbox: Outbox, kind: Kind | None, compression: CompressionMethod | None) -> None:
@@ -109,7 +109,10 @@ class Writer:
         if error_type is None:
             self.close()
         else:
-            self.abort()
+            self._outbox.abort_on(error)
+
+    def __repr__(self) -> str:
+        return f"<Writer of {self._outbox.wspecifier!r}{'' if self._outbox.is_open else ', closed'}>"
 
     def _settle(self, key: str | bytes, value: object) -> Packer:
         checked(key)  # An entry that is refused must not settle the kind.
@@ -117,9 +120,6 @@ class Writer:
         pack(kind, value, self._compression)
         self._pack = packer(self._outbox.start(kind), self._compression)
         return self._pack
-
-    def __repr__(self) -> str:
-        return f"<Writer of {self._outbox.wspecifier!r}{'' if self._outbox.is_open else ', closed'}>"
 
 
 def _abandon(outbox: Outbox) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from types import TracebackType
 from typing import Generic, TypeVar
@@ -54,15 +53,7 @@ class _Writer(Handle):
         self, error_type: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if error_type and self._outbox:
-            # These end a program with no message, and kaldi_native_io would have left it a table.
-            if self.is_open and isinstance(error, SystemExit | GeneratorExit):
-                warnings.warn(
-                    f"{error!r} left the `with` block of {self._outbox.wspecifier}, so entries after its "
-                    "last flush were dropped. To keep them, call close() first",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            self._outbox.abort()
+            self._outbox.abort_on(error)
         self.close()
 
 

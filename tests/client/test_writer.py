@@ -16,6 +16,7 @@ from tests.support.values import exact
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 blocking = pytest.mark.parametrize("place", ["local", "remote"], indirect=True)
+both_writers = pytest.mark.parametrize("make", [lambda spec: kio.create(spec, "int32"), kio.Int32Writer])
 
 
 def stored(kind="int32"):
@@ -57,6 +58,24 @@ def test_an_exception_keeps_the_old_table_and_frees_the_target(place, spec):
     with place.create(spec, "int32") as writer:
         writer["new"] = 1
     assert stored() == {"new": 1}
+
+
+@blocking
+@both_writers
+@pytest.mark.parametrize(
+    ("ending", "closed", "warned"),
+    [(SystemExit, False, 1), (GeneratorExit, False, 1), (SystemExit, True, 0), (ValueError, False, 0)],
+)
+def test_an_exit_with_no_traceback_says_what_it_drops(place, spec, make, ending, closed, warned, recwarn):
+    with pytest.raises(ending), make(spec) as writer:
+        writer["a"] = 1
+        if closed:
+            writer.close()
+        raise ending
+    assert [each.filename for each in recwarn if "left the `with`" in str(each.message)] == [
+        __file__
+    ] * warned
+    assert stored() == ({"a": 1} if closed else {"old": 0})
 
 
 def test_a_refused_entry_loses_nothing(place, spec):
@@ -145,7 +164,7 @@ def test_threads_share_a_writer(place, spec):
 
 
 @blocking
-@pytest.mark.parametrize("make", [lambda spec: kio.create(spec, "int32"), kio.Int32Writer])
+@both_writers
 def test_a_forked_child_neither_commits_nor_aborts(place, spec, make):
     def child(ending):
         with pytest.raises(kio.UsageError, match="process that opened it"):

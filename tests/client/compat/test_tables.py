@@ -225,14 +225,3 @@ def test_assignment_goes_through_a_subclass(place):
     with Doubling(place.path("x.ark")) as writer:
         writer["a"] = 2
     assert dict(kio.read("x.ark", "int32")) == {"a": 4}
-
-
-def test_an_exit_that_drops_entries_says_so(letters):
-    with (
-        pytest.warns(RuntimeWarning, match="dropped"),
-        pytest.raises(SystemExit),
-        kio.Int32Writer(letters) as writer,
-    ):
-        writer["z"] = 1
-        raise SystemExit(0)
-    assert list(kio.open(letters, "int32")) == list("abcd")

@@ -165,7 +165,9 @@ class Corpus:
         ]
         self.lengths = column.gather([lengths for lengths, _ in found])
         self.claims = [claim for _, claim in found]
-        self.faults[f"whose {self.signal!r} cannot be read"] = self.lengths < 0
+        cut = any(isinstance(table, SegmentTable) for table in column.tables)
+        fault = "whose segment lies outside its recording" if cut else f"whose {self.signal!r} cannot be read"
+        self.faults[fault] = self.lengths < 0
 
     def lengths_of(self, field: str) -> Indices:
         """For each row, the length of `field`; -1 if it has none."""

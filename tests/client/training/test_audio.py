@@ -1,3 +1,4 @@
+import os
 import pickle
 import wave
 
@@ -90,6 +91,22 @@ def test_a_segment_needs_its_own_recording_once_and_no_other(root, recordings):
     ):
         kio.Dataset(root)
     assert kio.Dataset(root, missing="drop").lengths.tolist() == [6000, 4016, 4000, 4000]
+
+
+def test_exact_lengths_find_the_segments_outside_their_recordings(root, recordings, reach):
+    write_lines(
+        root / "segments", ["a-0 a 1 2.6", *SEGMENTS[:2], "b-2 b 3 -1", *SEGMENTS[2:], "c-2 c 0 0.5 2"]
+    )
+    with pytest.raises(
+        kio.DataError, match="3 whose segment lies outside its recording: 'a-0', 'b-2', 'c-2'"
+    ):
+        kio.Dataset(reach(root), exact_lengths=True)
+    data = kio.Dataset(reach(root), exact_lengths=True, missing="drop")
+    assert (data.lengths.tolist(), data.report.dropped) == ([6000, 4016, 4000, 6000, 4000], 3)
+
+    os.truncate(root / "c.wav", 1000)
+    with pytest.raises(kio.DataError, match=r"c\.wav"):
+        kio.Dataset(reach(root), exact_lengths=True, missing="drop")
 
 
 def test_a_crop_of_samples_refuses_labels_of_frames(root, recordings):

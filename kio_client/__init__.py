@@ -2,7 +2,8 @@
 
     for key, feats in kio.read("scp:kio://data1/data/train/feats.scp"): ...
 
-The names in `__all__` are the public interface, together with the modules `aio`, `transforms` and `adapters`.
+The public interface is `__all__`: here, and in `aio`, `transforms`, `training` and each module of `adapters`.
+All else is private, `wire` and `kernels` too.
 """
 
 from kio_client import aio, transforms

@@ -38,7 +38,7 @@ class CompressionMethod(IntEnum):
         return f"CompressionMethod.{self.name}"
 
 
-def load_as(kind: str, rxfilename: PathLike) -> Any:
+def _load_as(kind: str, rxfilename: PathLike) -> Any:
     # Reading builds the values of this module, so it cannot be imported before them.
     from kio_client._reading import load
 
@@ -62,7 +62,7 @@ class _Dense(np.ndarray[Any, np.dtype[Any]]):
     @classmethod
     def read(cls: type[_D], rxfilename: PathLike) -> _D:
         """The single object at a filename or URL. Raises as `load` does."""
-        array: NDArray[Any] = load_as(cls._kind, rxfilename)
+        array: NDArray[Any] = _load_as(cls._kind, rxfilename)
         return array.view(cls)
 
     def write(self, wxfilename: PathLike, binary: bool) -> None:
@@ -122,7 +122,7 @@ class MatrixShape(NamedTuple):
     @staticmethod
     def read(rxfilename: PathLike) -> MatrixShape:
         """The shape of the single matrix at a filename or URL. Raises as `load` does."""
-        shape: MatrixShape = load_as("matrix_shape", rxfilename)
+        shape: MatrixShape = _load_as("matrix_shape", rxfilename)
         return shape
 
     def __str__(self) -> str:

@@ -4,6 +4,6 @@ from kio_client.training._dataset import Dataset
 from kio_client.training._fields import Field
 from kio_client.training._loader import Loader
 from kio_client.training._minibatch import Minibatch
-from kio_client.training._report import Report
+from kio_client.training._report import Problem, Report
 
-__all__ = ["Dataset", "Field", "Loader", "Minibatch", "Report"]
+__all__ = ["Dataset", "Field", "Loader", "Minibatch", "Problem", "Report"]

@@ -24,6 +24,8 @@ _LOOK_ALIKE_SEARCH = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A reason to leave keys out, how many it holds for, and the first few of them."""
+
     reason: str
     count: int
     examples: tuple[str, ...]

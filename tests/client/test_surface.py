@@ -1,0 +1,86 @@
+"""The public names. Each is a promise to users, so adding or dropping one takes a change here."""
+
+import ast
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+import kio_client as kio
+from kio_client import aio, training
+from kio_client._compat import classes
+
+PACKAGE = Path(kio.__file__).parent
+
+MODULES = {
+    "__init__": """
+        __version__ aio transforms read open create load save Reader Table Writer Options Dataset Field
+        KioError AccessError BadValueError BusyError ChangedError CommandError DataError LimitError
+        MissingFileError MissingKeyError StorageError UnavailableError UsageError
+        CompressionMethod DoubleMatrix DoubleVector FloatMatrix FloatVector HtkHeader MatrixShape WaveData
+        WaveInfo read_blob read_int8_vector read_int32_vector read_wave read_wave_info
+    """,
+    "aio": "read open create load save Reader Table Writer",
+    "transforms": "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
+    "training/__init__": "Dataset Field Loader Minibatch Problem Report",
+    "adapters/__init__": "",
+    "adapters/espnet": "",
+    "adapters/lhotse": "KioFeatures KioReader load_cuts",
+    "adapters/ray": "TableDatasource read_table",
+    "adapters/returnn": "KioDataset",
+    "adapters/torch": "TensorBatch TorchLoader collate dataloader_arguments",
+}
+PRIVATE_PACKAGES = ("kernels", "wire")
+
+MEMBERS = {
+    kio.Reader: "close",
+    kio.Table: "close get get_many items keys shapes values",
+    kio.Writer: "abort close flush write",
+    kio.Options: "token tls_ca tls_cert tls_key connect_timeout retry_timeout silence_timeout",
+    kio.Field: "spec kind per_frame",
+    kio.Dataset: f"batches fields filter keys lengths map set_epoch split subset {MODULES['transforms']}",
+    aio.Reader: "aclose close",
+    aio.Table: "close contains get get_many items keys shapes",
+    aio.Writer: "abort close flush write",
+    training.Loader: "epoch load_state_dict set_epoch state_dict stats",
+    training.Minibatch: "keys fields lengths sample_rates",
+    training.Report: "kept dropped problems hints",
+    training.Problem: "reason count examples",
+    kio.SequentialInt32Reader: "close done free_current is_open key next open value",
+    kio.RandomAccessInt32Reader: "close is_open open",
+    kio.Int32Writer: "close flush is_open open write",
+}
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_") or name.startswith("__version")}
+
+
+def declared(path):
+    """From the source, since importing an adapter takes its framework."""
+    for node in ast.parse(path.read_text()).body:
+        if not isinstance(node, ast.AugAssign) and ast.unparse(node).startswith("__all__"):
+            return set(ast.literal_eval(node.value))
+    return set()
+
+
+def test_the_modules_and_their_names():
+    modules = (path.relative_to(PACKAGE).with_suffix("") for path in PACKAGE.rglob("*.py"))
+    found = {
+        str(module): declared(PACKAGE / f"{module}.py")
+        for module in modules
+        if module.parts[0] not in PRIVATE_PACKAGES and public(module.parts) >= {*module.parts} - {"__init__"}
+    }
+    assert found == {module: set(names.split()) for module, names in MODULES.items()}
+
+
+def test_the_package_has_those_names_and_kaldi_native_ios_classes():
+    names = {*MODULES["__init__"].split(), *classes.__all__}
+    assert sorted(kio.__all__) == sorted(names)
+    assert public(dir(kio)) - {"adapters", "training", *PRIVATE_PACKAGES} == names
+
+
+@pytest.mark.parametrize("cls", MEMBERS, ids=lambda cls: f"{cls.__module__}.{cls.__name__}")
+def test_the_members_of_a_class(cls):
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    assert public([*dir(cls), *fields]) == set(MEMBERS[cls].split())

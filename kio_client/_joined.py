@@ -81,8 +81,5 @@ class JoinedTable:
 
 def _entries(batch: Batch) -> list[tuple[bytes, Batch]]:
     """Each entry, read or skipped, as a batch of its own."""
-    entries = [(each.key, Batch(batch.kind, skipped=[each])) for each in batch.skipped]
-    for key, value in zip(batch.keys, batch.values(), strict=True):
-        entries.append((key, entry := Batch(batch.kind)))
-        entry.append(key, value)
-    return entries
+    skipped = [(each.key, Batch(batch.kind, skipped=[each])) for each in batch.skipped]
+    return skipped + [(key, batch.slice(place, place + 1)) for place, key in enumerate(batch.keys)]

@@ -8,8 +8,8 @@ import pytest
 
 import kio_client as kio
 from tests.support.archives import assert_same, until_error
+from tests.support.windows import CASES
 
-CASES = Path(__file__).parents[1] / "cases"
 TEN_BY_FOUR = np.arange(40, dtype=np.float32).reshape(10, 4)
 
 

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from kio_client.wire import batches
 from kio_client.wire.channels import Channel
 from tests.support.data_dirs import make_data_dir, read_matrices
 
@@ -29,7 +30,7 @@ class Call:
 @pytest.fixture
 def calls(monkeypatch):
     """The calls that this process makes to any server, with the bytes of their answers."""
-    calls, call = [], Channel.call
+    calls, call, ask = [], Channel.call, Channel.ask
 
     def noted(channel, method, request):
         calls.append(note := Call(method))
@@ -37,5 +38,12 @@ def calls(monkeypatch):
             note.received += len(answer)
             yield answer
 
+    def asked(channel, method, request):
+        # A Get that answers in full stands for a Fetch. After any other, the Fetch follows.
+        if (answer := ask(channel, method, request)) and not batches.whole(answer).cursor:
+            calls.append(Call("Fetch", len(answer)))
+        return answer
+
     monkeypatch.setattr(Channel, "call", noted)
+    monkeypatch.setattr(Channel, "ask", asked)
     return calls

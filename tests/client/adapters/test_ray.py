@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import kio_client as kio
+from tests.support.checkout import ROOT
 from tests.support.values import WRITABLE, exact, tables
 
 pytestmark = pytest.mark.heavy
@@ -62,7 +62,7 @@ def test_a_cluster_reads_a_served_table_in_parallel(source, corpus, tmp_path):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: take loopback, and look for no address
         }
         job = [sys.executable, "-m", "tests.support.ray_job", corpus.path, tmp_path / "outcome"]
-        subprocess.run([*alone, *job], env=os.environ | switches, cwd=Path(__file__).parents[3], check=True)
+        subprocess.run([*alone, *job], env=os.environ | switches, cwd=ROOT, check=True)
     outcome = pickle.loads((tmp_path / "outcome").read_bytes())
 
     rows = sorted(outcome["rows"], key=lambda row: row["key"])

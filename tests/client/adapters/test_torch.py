@@ -3,17 +3,17 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kio_client as kio
+from tests.support.checkout import ROOT
 from tests.support.data_dirs import DIM, assert_padded, make_data_dir
 
 pytestmark = pytest.mark.heavy
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "train_speakers.py"
+EXAMPLE = ROOT / "examples" / "train_speakers.py"
 
 
 @pytest.fixture

@@ -35,11 +35,6 @@ def recipe(tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def succeeds(*arguments, **options):
     done = run_kio(*arguments, **options)
     assert (done.returncode, done.stderr) == (0, b"")

@@ -48,9 +48,7 @@ SHOWN = {
 
 
 @pytest.fixture
-def shown(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
+def shown(capfd):
     def run(*arguments):
         show.main(list(map(str, arguments)), standalone_mode=False)
         sys.stdout.flush()

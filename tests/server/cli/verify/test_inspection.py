@@ -1,0 +1,55 @@
+"""What `kio verify` asks of a server: findings that resume, and hold no value."""
+
+import gzip
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from kio_client._backend import TableRef
+from kio_client._routing import route_tables
+from kio_client.wire.channels import Channel, Lost
+from kio_server.engine.shelf import Shelf
+from kio_server.engine.sites.served import ServedSite
+from tests.support.archives import matrices, matrix_header, write_table
+
+
+@pytest.mark.parametrize("name", ["x.*.ark", "x.*.scp", "x.*.gz"])
+def test_an_inspection_goes_on_from_any_cursor(name):
+    for job in (1, 2):
+        write_table(f"x.{job}.ark", matrices(600, prefix=f"job{job}-"), f"x.{job}.scp")
+        Path(f"x.{job}.ark").write_bytes(cut := Path(f"x.{job}.ark").read_bytes()[:-1])
+        Path(f"x.{job}.gz").write_bytes(gzip.compress(cut))
+    site = ServedSite(".")
+    table = Shelf(site.limits).table(site, TableRef("scp" if "scp" in name else "ark", name, "", True))
+
+    def flat(stages):
+        return [entry._replace(error=str(entry.error)) for findings in stages for entry in findings.entries]
+
+    stages = list(table.inspect(True))
+    assert len(flat(stages)) == 1200 and len(stages) >= 6
+    for done, findings in enumerate(stages, 1):
+        assert flat(table.inspect(True, findings.cursor)) == flat(stages[done:])
+
+
+@pytest.mark.parametrize("place", ["remote"], indirect=True)
+def test_no_value_crosses_the_wire_and_a_broken_stream_is_resumed(place, monkeypatch):
+    table = matrices(700, rows=200)
+    write_table("x.ark", table)
+    call, sizes = Channel.call, []
+
+    def breaking(*arguments):
+        for answer in call(*arguments):
+            sizes.append(len(answer))
+            yield answer
+            if len(sizes) == 1:
+                raise Lost("cut")
+
+    monkeypatch.setattr(Channel, "call", breaking)
+    [(backend, ref)] = route_tables(place.path("x.ark"), "", None)
+    found = [
+        (entry.key, entry.sha256) for findings in backend.inspect(ref, True) for entry in findings.entries
+    ]
+    stored = {key.encode(): matrix_header(*value.shape) + value.tobytes() for key, value in table.items()}
+    assert found == [(key, hashlib.sha256(key + b" " + data).digest()) for key, data in stored.items()]
+    assert len(sizes) > 1 and sum(sizes) < 100 * len(table)

@@ -212,7 +212,9 @@ class SegmentTable(Table):
         self._lines["recording"][np.isin(self._lines["recording"], list(index.duplicates))] = -1
         self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
 
-    def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
+    @staticmethod
+    def parse(numbers: list[bytes]) -> tuple[int, float, float] | None:
+        """The channel, start and end in what follows a line's recording. None if that is malformed."""
         try:
             start, end = map(float, numbers[:2])
             [channel] = map(int, numbers[2:]) if numbers[2:] else [-1]
@@ -220,6 +222,11 @@ class SegmentTable(Table):
                 return channel, start, end
         except ValueError:
             pass
+        return None
+
+    def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
+        if parsed := self.parse(numbers):
+            return parsed
         raise DataError(
             f"{self.name}, key {quoted(key)}: expected RECORDING START END [CHANNEL], in seconds, with END "
             f"after START or -1, but the recording is followed by {quoted(b' '.join(numbers))}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from kio_client._errors import AccessError, DataError, MissingFileError, UsageEr
 from kio_client._keys import quoted, to_text
 from kio_client._routing import browse, read_batches
 from kio_client.training._lengths import DURATION_SLACK
+from kio_client.training._tables import SegmentTable
 from kio_server.cli.verify.problems import Problem, Problems
 from kio_server.cli.verify.surveys import Keys, Survey
 from kio_server.engine import codecs
@@ -130,13 +131,15 @@ def _segments(
     """Also notes the recordings that are named, and the durations that the lines give."""
     for row, fields in _lines(segments):
         recordings.update(dict.fromkeys(fields[:1]))
-        if not (segment := _segment(fields[1:])):
+        if not (numbers := SegmentTable.parse(fields[1:])):
             yield _malformed(
                 segments, row, "RECORDING START END [CHANNEL], with END after START or -1,", fields
             )
             continue
-        if segment.end is not None:
-            seconds[row] = segment.end - segment.start
+        channel, start, end = numbers
+        segment = Segment(start, None if end < 0 else end, None if channel < 0 else channel)
+        if end >= 0:
+            seconds[row] = end - start
         if waves and (found := waves.index.find(fields[:1])[0]) >= 0:
             _, _, samples, channels, rate = waves.entries[found].item()
             try:
@@ -144,15 +147,6 @@ def _segments(
                     codecs.segment_bounds(segment, rate, samples, channels)
             except DataError as error:
                 yield segments.problem("mismatch", row, str(error))
-
-
-def _segment(numbers: list[bytes]) -> Segment | None:
-    with suppress(ValueError):
-        start, end = map(float, numbers[:2])
-        [channel] = map(int, numbers[2:] or [b"-1"])
-        if 0 <= start < (np.inf if end == -1 else end) and end < np.inf and channel >= -1:
-            return Segment(start, None if end == -1 else end, None if channel < 0 else channel)
-    return None
 
 
 def _durations(listed: Survey | None, source: Survey, seconds: NDArray[np.float64]) -> Problems:

@@ -7,7 +7,8 @@ import logging
 import os
 from datetime import datetime, timezone
 
-_LONGEST_MESSAGE = 4096
+_LONGEST_FIELD = 3072
+"""Once escaped. A pipe keeps only 4,096 bytes together, and another worker could split a longer line."""
 
 
 def configure(form: str, level: str) -> None:
@@ -52,6 +53,8 @@ class _Text(_Json):
 
 
 def _cut(value: object) -> object:
-    if isinstance(value, str) and len(value) > _LONGEST_MESSAGE:
-        return value[: _LONGEST_MESSAGE // 2] + "..." + value[-_LONGEST_MESSAGE // 2 :]
-    return value
+    shown, edge = value, _LONGEST_FIELD
+    while isinstance(value, str) and len(json.dumps(shown)) > _LONGEST_FIELD:
+        edge //= 2
+        shown = f"{value[:edge]}...{value[-edge:]}"
+    return shown

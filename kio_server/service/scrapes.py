@@ -15,6 +15,8 @@ from prometheus_client.registry import Collector
 from kio_server.service.metrics import BUCKETS, FAMILIES, Metrics
 
 _PATIENCE_SECONDS = 10.0
+# Shutdown cancels an idle connection's task, and asyncio would log that as a fault.
+_HANG_UPS = (OSError, EOFError, asyncio.TimeoutError, asyncio.LimitOverrunError, asyncio.CancelledError)
 _BOUNDS = [*map(str, BUCKETS), "+Inf"]
 _HEAD = (
     b"HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
@@ -48,7 +50,7 @@ async def start(listener: socket.socket, metrics: Metrics) -> asyncio.Server:
     registry.register(_Totals(metrics))
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(OSError, EOFError, asyncio.TimeoutError, asyncio.LimitOverrunError):
+        with closing(writer), suppress(*_HANG_UPS):
             request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PATIENCE_SECONDS)
             if request.startswith((b"GET /metrics ", b"GET /metrics?", b"GET / ")):
                 status, body = b"200 OK", generate_latest(registry)

@@ -24,10 +24,13 @@ def call(channel, method, request, **options):
     return filter(None, answers)
 
 
+def metrics_port(server):
+    return int(re.search(r"metrics are at http://127.0.0.1:(\d+)", server.log())[1])
+
+
 def scrape(server):
     """The samples of a server with --metrics-port, by name and then the values of their labels."""
-    port = re.search(r"metrics are at http://127.0.0.1:(\d+)", server.log())[1]
-    with closing(http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)) as connection:
+    with closing(http.client.HTTPConnection("127.0.0.1", metrics_port(server), timeout=60)) as connection:
         connection.request("GET", "/metrics")
         families = text_string_to_metric_families(connection.getresponse().read().decode())
     return {

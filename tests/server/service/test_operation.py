@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import signal
 import socket
 
@@ -15,7 +16,7 @@ from kio_client.wire import tables_pb2 as pb
 from kio_server.service import ports
 from tests.support.archives import assert_same, matrices, write_table
 from tests.support.children import eventually, has_ended
-from tests.support.operation import call, connect, health, scrape
+from tests.support.operation import call, connect, health, metrics_port, scrape
 from tests.support.servers import run_kio
 
 READ = pb.ReadRequest(table=pb.Table(path=b"x.ark"))
@@ -108,8 +109,9 @@ def test_a_drain_lets_calls_finish_and_sends_new_ones_to_a_replica(serve, root, 
     with kio.create(f"{server.url}/out.ark", "int32") as out:
         server.process.terminate()
         eventually(lambda: is_draining(server))
-        with connect(server) as channel, pytest.raises(grpc.RpcError, match="shutting down"):
-            list(call(channel, "Read", READ))
+        for method in ("Fetch", "Get"):
+            with connect(server) as channel, pytest.raises(grpc.RpcError, match="shutting down"):
+                list(call(channel, method, pb.FetchRequest()))
         assert_same(kio.read(f"{server.url}+{shared_server.address}/{name}"), matrices(3))
         out["late"] = 7
     assert server.process.wait(60) == 0
@@ -133,6 +135,14 @@ def test_calls_that_outlast_the_drain_are_cut_off(serve, root):
     with pytest.raises(kio.UnavailableError):
         out.close()
     assert not list(root.glob("*out.ark*"))
+
+
+def test_an_idle_connection_to_the_metrics_is_no_fault_at_shutdown(serve, root):
+    server = serve(root, "--metrics-port", 0)
+    with socket.create_connection(("127.0.0.1", metrics_port(server))):
+        scrape(server)  # by now the first connection is accepted too
+        assert server.stop(signal.SIGTERM) == 0
+    assert "Traceback" not in server.log()
 
 
 FORGERY = 'x\n2030-01-01 error [1] forged\r\x1b[2J\u2028\x85" cause="forged\udcff'
@@ -169,3 +179,11 @@ def test_failures_are_counted_and_logged_and_no_line_is_forged(serve, root, form
     }
     eventually(lambda: scrape(server).items() >= counts.items())
     assert server.log().splitlines() == lines
+
+
+def test_a_line_is_short_enough_that_no_other_worker_can_split_it(serve, root):
+    server = serve(root)
+    with pytest.raises(kio.AccessError):
+        kio.load(f"{server.url}/../{'😀' * 1000}")
+    [line] = server.log().splitlines(keepends=True)
+    assert len(line) <= select.PIPE_BUF and 'error="../' in line and "outside the served root" in line

@@ -1,10 +1,12 @@
 from types import SimpleNamespace
 
+import grpc
 import pytest
 
 import kio_client as kio
 from tests.support.archives import matrices, write_table
 from tests.support.certificates import Authority
+from tests.support.operation import CHANNEL_OPTIONS
 from tests.support.servers import Server
 
 TOKENS = {
@@ -39,3 +41,10 @@ def guarded(tmp_path_factory):
         server=server, url=server.url, root=root, outside=outside, ca=authority.path, **options
     )
     server.stop()
+
+
+@pytest.fixture
+def channel(guarded):
+    credentials = grpc.ssl_channel_credentials(guarded.ca.read_bytes())
+    with grpc.secure_channel(guarded.server.address, credentials, CHANNEL_OPTIONS) as channel:
+        yield channel

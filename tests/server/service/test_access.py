@@ -13,18 +13,11 @@ import kio_client as kio
 from kio_client.wire import tables_pb2 as pb
 from tests.support.archives import assert_same, matrices, write_table
 from tests.support.certificates import Authority
-from tests.support.operation import CHANNEL_OPTIONS, health
+from tests.support.operation import health
 from tests.support.servers import KIO, run_kio
 
 METHODS = [f"/kio.v1.Tables/{name}" for name in pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name]
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-
-
-@pytest.fixture
-def channel(guarded):
-    credentials = grpc.ssl_channel_credentials(guarded.ca.read_bytes())
-    with grpc.secure_channel(guarded.server.address, credentials, CHANNEL_OPTIONS) as channel:
-        yield channel
 
 
 def test_a_bare_token_reads_everything_and_writes_nothing(guarded):

@@ -233,9 +233,10 @@ def test_the_cache_of_recordings_is_bounded(server):
 def test_past_the_limit_on_streams_clients_back_off_and_finish(server):
     with connect(server) as channel, ThreadPoolExecutor(1) as pool:
         writers = [kio.create(f"{server.url}/out/open.{number}.ark", "int32") for number in range(12)]
-        with pytest.raises(grpc.RpcError, match="--max-streams") as caught:
-            list(call(channel, "Browse", pb.BrowseRequest()))
-        assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+        for method in ("Fetch", "Get"):
+            with pytest.raises(grpc.RpcError, match="--max-streams") as caught:
+                list(call(channel, method, pb.FetchRequest()))
+            assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
         assert "SERVING" in health(server.url)
         refusals = scrape(server)["kio_errors_total UnavailableError"]
         reading = pool.submit(lambda: list(kio.read(f"{server.url}/small.ark")))

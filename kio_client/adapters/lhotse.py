@@ -26,6 +26,7 @@ from kio_client._table import shapes_of
 from kio_client._unpacking import unpack
 from kio_client.training import Dataset
 from kio_client.training._fields import DataDir
+from kio_client.training._tables import gathered
 
 __all__ = ["KioFeatures", "KioReader", "load_cuts"]
 
@@ -168,12 +169,7 @@ def _fetch(spec: str, spans: Sequence[_Span]) -> list[_Matrix]:
     keys = [to_bytes(span.key) for span in spans]
 
     def entries(parts: Sequence[Part], detail: Detail = Detail.VALUES) -> Batch:
-        found = Batch("float_matrix")
-        for batch in _tables[spec].fetch(keys, parts, detail):
-            found.extend(batch)
-        if found.skipped:
-            raise found.skipped[0].error
-        return found
+        return gathered("float_matrix", _tables[spec].fetch(keys, parts, detail))
 
     if all(stop is not None or not start for _, start, stop in spans):
         try:

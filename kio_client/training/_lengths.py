@@ -11,7 +11,7 @@ from kio_client._keys import quoted
 from kio_client._options import Options
 from kio_client.training._fields import DataDir
 from kio_client.training._plan import Indices
-from kio_client.training._tables import SegmentTable, Table, chunks, read_numbers
+from kio_client.training._tables import SegmentTable, Table, read_numbers
 
 DURATION_SLACK = 0.05
 """In seconds. Lists of durations are rounded."""
@@ -37,12 +37,7 @@ def find_lengths(
 ) -> tuple[Indices, Claim | None]:
     """The length of each entry of `table`, which is `field` of `folder`; -1 for one that cannot be used."""
     if isinstance(table, SegmentTable):
-        if not exact:
-            return table.lengths(), None
-        lengths = np.zeros(len(table.keys), np.int64)
-        for chunk in chunks(np.flatnonzero(~table.orphans)):
-            lengths[chunk] = _segment_lengths(table, chunk)
-        return lengths, None
+        return table.measure(np.arange(len(table.keys))) if exact else table.lengths(), None
     file = {"feats": "utt2num_frames", "wav": "utt2dur"}.get(field)
     if exact or folder is None or file is None or file not in folder or not len(table.keys):
         return table.lengths(), None
@@ -59,14 +54,3 @@ def find_lengths(
     unlisted = np.flatnonzero(lengths < 0)
     lengths[unlisted] = table.measure(unlisted)
     return lengths, claim
-
-
-def _segment_lengths(table: SegmentTable, positions: Indices) -> Indices:
-    """-1 for a segment that lies outside its recording. One of those fails a whole call, so this bisects."""
-    try:
-        return table.measure(positions)
-    except DataError:
-        if len(positions) > 1:
-            return np.concatenate([_segment_lengths(table, half) for half in np.array_split(positions, 2)])
-    table._recordings.measure(table._lines["recording"][positions])  # Raises if the recording is damaged.
-    return np.array([-1])

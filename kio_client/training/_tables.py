@@ -49,6 +49,16 @@ def aligned(values: NDArray[Any], keys: Strings, wanted: Strings) -> NDArray[Any
     return np.append(values, -1)[locate(wanted, keys, KeyIndex(keys))]
 
 
+def gathered(kind: str, batches: Iterable[Batch]) -> Batch:
+    """All their entries in one batch. Raises the error of the first that a permissive table skipped."""
+    entries = Batch(kind)
+    for batch in batches:
+        entries.extend(batch)
+    if entries.skipped:
+        raise entries.skipped[0].error
+    return entries
+
+
 def _joined(pieces: Iterable[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate([np.empty(0, np.int64), *pieces])
 
@@ -69,7 +79,7 @@ class Table(ABC):
 
     @abstractmethod
     def lengths(self) -> Indices:
-        """The rows of each entry, or -1 where a permissive table cannot read it."""
+        """The rows of each entry, or -1 for one that is found unusable and may be left out."""
 
     def measure(self, positions: Indices) -> Indices:
         return _joined(np.array(self.fetch(chunk, detail=Detail.SHAPES).rows) for chunk in chunks(positions))
@@ -104,14 +114,8 @@ class StoredTable(Table):
         return {**vars(self), "_opened": None}
 
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
-        keys = self.keys.take(positions)
-        entries = Batch(self.kind)
-        for batch in self._open().fetch(keys, parts, detail):
-            entries.extend(batch)
-        if entries.skipped:
-            # The batches of every rank are planned on these keys, so none can be left out any more.
-            raise entries.skipped[0].error
-        return entries
+        # The batches of every rank are planned on these keys, so none can be left out any more.
+        return gathered(self.kind, self._open().fetch(self.keys.take(positions), parts, detail))
 
     def lengths(self) -> Indices:
         keys, rows = [], []
@@ -253,9 +257,25 @@ class SegmentTable(Table):
         rate = self._recordings.sample_rate(used[0]) if len(used) else 0
         start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
         lengths: Indices = np.maximum(end - start, 0)
-        open_ended = np.flatnonzero((self._lines["end"] < 0) & ~self.orphans)
+        open_ended = np.flatnonzero(self._lines["end"] < 0)
         lengths[open_ended] = self.measure(open_ended)
         return lengths
+
+    def measure(self, positions: Indices) -> Indices:
+        """-1 for a segment that lies outside its recording, and 0 for an orphan."""
+        lengths, known = np.zeros(len(positions), np.int64), ~self.orphans[positions]
+        lengths[known] = _joined(map(self._bisect, chunks(positions[known])))
+        return lengths
+
+    def _bisect(self, positions: Indices) -> Indices:
+        """One segment outside its recording fails a whole call, so the halves are tried in turn."""
+        try:
+            return super().measure(positions)
+        except DataError:
+            if len(positions) > 1:
+                return _joined(map(self._bisect, np.array_split(positions, 2)))
+        self._recordings.measure(self._lines["recording"][positions])  # Raises if the recording is damaged.
+        return np.array([-1])
 
     @property
     def retries(self) -> int:

@@ -109,6 +109,18 @@ def test_exact_lengths_find_the_segments_outside_their_recordings(root, recordin
         kio.Dataset(reach(root), exact_lengths=True, missing="drop")
 
 
+def test_an_open_ended_segment_past_its_recording_is_found_without_exact_lengths(root, recordings, reach):
+    write_lines(root / "segments", ["a-0 a 2.5 -1", *SEGMENTS, "c-2 c 0.25 -1"])
+    with pytest.raises(kio.DataError, match="1 whose segment lies outside its recording: 'a-0'"):
+        kio.Dataset(reach(root))
+    data = kio.Dataset(reach(root), missing="drop")
+    assert (data.lengths.tolist(), data.report.dropped) == ([6000, 4016, 4000, 7600, 4000, 4000], 1)
+
+    os.truncate(root / "c.wav", 1000)
+    with pytest.raises(kio.DataError, match=r"c\.wav"):
+        kio.Dataset(reach(root), missing="drop")
+
+
 def test_a_crop_of_samples_refuses_labels_of_frames(root, recordings):
     write_lines(root / "ali", [name + " 7" * (each.shape[1] // 80) for name, each in recordings.items()])
     with pytest.raises(kio.UsageError, match="crop cannot keep 'ali' aligned"):

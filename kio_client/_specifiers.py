@@ -58,6 +58,11 @@ def is_specifier(text: str) -> bool:
     return _OPTIONS.match(text) is not None
 
 
+def names_table(text: str) -> bool:
+    """Whether it is a specifier, or a name that can go without ark: or scp:."""
+    return is_specifier(text) or _BARE.search(text) is not None
+
+
 def parse_url(url: str) -> Url:
     scheme, _, rest = url.partition("://")
     authority, _, path = rest.partition("/")

@@ -11,7 +11,7 @@ from kio_client._errors import MissingFileError, UsageError
 from kio_client._kinds import kind_named
 from kio_client._options import Options
 from kio_client._routing import browse
-from kio_client._specifiers import PathLike, as_text, is_specifier
+from kio_client._specifiers import PathLike, as_text, names_table
 from kio_client.training._tables import HeldTable, SegmentTable, StoredTable, Table
 
 Specs = PathLike | Sequence[PathLike]
@@ -22,7 +22,7 @@ _KINDS = {
     "utt2num_frames": "int32",
     "utt2dur": "float",
 }
-_SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
+SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
 _HELD_TEXT_BYTES = 64 << 20
 
 
@@ -59,7 +59,7 @@ class DataDir:
 
     def __init__(self, path: str, options: Options | None) -> None:
         self.path, self._options = path.rstrip("/"), options
-        if is_specifier(path) or path.endswith((".ark", ".scp")):
+        if names_table(path):
             raise UsageError(f"{path} is a table, not a data dir. Give it a name: Dataset({{'feats': ...}})")
         files = browse(path, options)
         self._sizes = {os.path.basename(file.name): file.size for file in files if not file.folder}
@@ -79,12 +79,12 @@ class DataDir:
         if field.endswith(".scp"):
             raise UsageError(f"the field of {field} is named {field.removesuffix('.scp')!r}")
         if field not in _KINDS and f"{field}.scp" in self:
-            table = StoredTable(self.spec(f"{field}.scp"), _SCRIPT_KINDS.get(field, ""), self._options)
+            table = StoredTable(self.spec(f"{field}.scp"), SCRIPT_KINDS.get(field, ""), self._options)
             if field == "wav" and "segments" in self:
                 return SegmentTable(self.spec("segments"), table, self._options)
             return table
-        if field in _SCRIPT_KINDS or field not in self:
-            files = [field] if field in _KINDS else [f"{field}.scp", *[field] * (field not in _SCRIPT_KINDS)]
+        if field in SCRIPT_KINDS or field not in self:
+            files = [field] if field in _KINDS else [f"{field}.scp", *[field] * (field not in SCRIPT_KINDS)]
             raise MissingFileError(
                 f"{self.path} has no {' or '.join(files)}. Its files are: {', '.join(self._sizes) or 'none'}"
             )

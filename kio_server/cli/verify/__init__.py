@@ -12,7 +12,7 @@ import click
 from tqdm import tqdm
 
 from kio_client._errors import UsageError
-from kio_client._specifiers import is_specifier, is_url
+from kio_client._specifiers import is_url, names_table
 from kio_server.cli import terminal
 from kio_server.cli.verify import data_dirs
 from kio_server.cli.verify.problems import Problem, Problems
@@ -31,7 +31,7 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
 
     A served table is read and hashed on its server.
     """
-    is_dir = not (is_specifier(target) or target.removesuffix(".gz").endswith((".ark", ".scp")))
+    is_dir = not names_table(target)
     if is_dir and kind:
         raise UsageError("--kind is for one table; the names of a data dir's files give their kinds")
     if is_url(sums or "") or is_url(write_sums or ""):

@@ -14,18 +14,14 @@ from kio_client._backend import Segment
 from kio_client._errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client._keys import quoted, to_text
 from kio_client._routing import browse, read_batches
+from kio_client.training._fields import SCRIPT_KINDS
 from kio_client.training._lengths import DURATION_SLACK
 from kio_client.training._tables import SegmentTable
 from kio_server.cli.verify.problems import Problem, Problems
 from kio_server.cli.verify.surveys import Keys, Survey
 from kio_server.engine import codecs
 
-_SCRIPTS = {
-    "feats.scp": "float_matrix",
-    "wav.scp": "wave",
-    "vad.scp": "float_vector",
-    "cmvn.scp": "double_matrix",
-}
+_SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
 _LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
 _SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")

@@ -274,6 +274,7 @@ def test_a_preloaded_pickle_has_its_data_still_compressed(root, reach):
         (lambda path: kio.Dataset(path / "none"), kio.MissingFileError, "none"),
         (lambda path: kio.Dataset(path, ["wav"]), kio.MissingFileError, r"no wav\.scp.*feats\.scp"),
         (lambda path: kio.Dataset(path / "feats.scp"), kio.UsageError, "is a table"),
+        (lambda path: kio.Dataset(path / "feats.ark.gz"), kio.UsageError, "is a table"),
         (lambda path: kio.Dataset([]), kio.UsageError, "a data dir"),
         (lambda path: kio.Dataset({}), kio.UsageError, "at least one"),
         (lambda path: kio.Dataset(path, missing="skip"), kio.UsageError, "'error' or 'drop'"),

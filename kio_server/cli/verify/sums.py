@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from kio_client._backend import Findings
-from kio_client._errors import DataError, UsageError
+from kio_client._errors import DataError, UsageError, located
 from kio_client._keys import to_bytes, to_text
 from kio_client._kinds import KINDS
 from kio_client._routing import load_batch
@@ -87,7 +87,10 @@ def check_replaceable(name: str, checked: str | None) -> None:
         )
     site = _site()
     with closing(expanded(site.open(parse_input(name)), site.limits)) as stream:
-        start = stream.read(len(_MAGIC))
+        try:
+            start = stream.read(len(_MAGIC))
+        except DataError as error:
+            raise located(error, name) from None
     if not start.startswith(_MAGIC):
         raise UsageError(f"{name} is no file of sums, and would be overwritten. Remove it, or name another")
 

@@ -43,6 +43,15 @@ def test_sums_are_the_same_however_a_table_is_reached(place, check, options):
     ]
 
 
+@pytest.mark.parametrize("rest", [b"", b"\xff" * 20], ids=["cut", "damaged"])
+def test_a_damaged_gzip_is_named_and_not_replaced_by_sums(check, rest):
+    write_table("x.ark", matrices(1))
+    Path("old.gz").write_bytes(damaged := gzip.compress(b"")[:10] + rest)
+    with pytest.raises(kio.DataError, match=r"^old\.gz: the gzip data"):
+        check("x.ark", "--write-sums", "old.gz")
+    assert Path("old.gz").read_bytes() == damaged
+
+
 @pytest.mark.skipif(not shutil.which("flac"), reason="flac is not on PATH")
 @pytest.mark.parametrize("place", ["remote"], indirect=True)
 def test_a_server_that_decodes_a_pipe_itself_has_the_same_sums(place, check, serve):

@@ -11,10 +11,10 @@ from tests.support.servers import Server
 
 
 def pytest_sessionfinish(session):
-    """With KIO_NO_SKIPS set, as in CI, a missing program or framework fails the run."""
+    """With NO_SKIPS set, as in CI, a missing program or framework fails the run."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("KIO_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
-        reporter.write_line("\nKIO_NO_SKIPS is set, and tests were skipped", red=True)
+    if os.environ.get("NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nNO_SKIPS is set, and tests were skipped", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

@@ -23,7 +23,7 @@ from kio_server.cli.forms import Form
 from kio_server.engine.limits import Limits
 
 _CONFIG_VERSION = 1
-_OTHER_VARIABLES = ("KIO_CONFIG", "KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS", "KIO_NO_SKIPS")
+_OTHER_VARIABLES = ("KIO_CONFIG", "KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS")
 _SERVICE_LINK = re.compile(r"KIO_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)=|\w+=(tcp|udp)://")
 
 

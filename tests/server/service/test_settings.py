@@ -75,7 +75,9 @@ def test_sizes(settings, text, size):
 
 
 def test_the_clients_variables_are_known(settings):
-    assert settings(KIO_TOKEN="t", KIO_TLS_CA="ca", KIO_KERNELS="numpy", KIO_NO_SKIPS="1") == settings()
+    assert settings(KIO_TOKEN="t", KIO_TLS_CA="ca", KIO_KERNELS="numpy") == settings()
+    with pytest.raises(kio.UsageError, match="KIO_NO_SKIPS is no setting"):
+        settings(KIO_NO_SKIPS="1")
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,16 @@ from tests.support.servers import Server
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+HOSTS = re.compile(r"""(kios?://)([^/\s"']*)""")
 
 
 def examples(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+
+
+def redirected(code, address):
+    """Every host of every URL becomes `address`, so that an example reaches no other server."""
+    return HOSTS.sub(lambda url: url[1] + "+".join(address for _ in url[2].split("+")), code)
 
 
 def with_examples():
@@ -51,8 +57,17 @@ def recipe(tmp_path_factory):
 
 @pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run(page, recipe, tmp_path):
-    code = re.sub(r"\bdata[12]\b", recipe.address, examples(page))
+    code = redirected(examples(page), recipe.address)
     subprocess.run([sys.executable, "-c", f"__name__ = 'example'\n{code}"], cwd=tmp_path, check=True)
+
+
+def test_every_host_is_redirected():
+    code = 'f("scp:kio://127.0.0.1/a+b", "kio://127.0.0.1:7150", "kios://data1+[::1]:80/c")'
+    assert redirected(code, "h:1") == 'f("scp:kio://h:1/a+b", "kio://h:1", "kios://h:1+h:1/c")'
+
+
+def test_the_readme_reads_from_the_server_that_it_starts():
+    assert {hosts for _, hosts in HOSTS.findall(examples(ROOT / "README.md"))} == {"127.0.0.1"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

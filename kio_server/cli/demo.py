@@ -18,14 +18,15 @@ SAMPLE = Path(__file__).with_name("sample")
 _NEXT_STEPS = """
 For your own data, on the data node:
     {kio} serve /path/to/recipe
-and on a trainer:
+and in another shell there:
     {kio} info scp:kio://127.0.0.1/data/train/feats.scp
 
     import kio_client as kio
     for key, feats in kio.read("scp:kio://127.0.0.1/data/train/feats.scp"): ...
 
-To reach it from other machines, add --host 0.0.0.0 and --token-file.
-If the recipe has moved, add --map OLD=NEW."""
+If the recipe has moved, serve it with --map OLD=NEW.
+For trainers on other machines, serve it with --host 0.0.0.0 and --token-file FILE.
+They set KIO_TOKEN, and write the data node's name in place of 127.0.0.1."""
 
 
 @click.command()

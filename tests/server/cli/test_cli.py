@@ -42,7 +42,10 @@ def succeeds(*arguments, **options):
 
 
 def test_the_demo():
-    assert b"cards-004  348 x 80 float32" in succeeds("demo")
+    output = succeeds("demo")
+    assert b"cards-004  348 x 80 float32" in output
+    advice_for_trainers = output.partition(b"trainer")[2]
+    assert b"--host" in advice_for_trainers and b"kio://127.0.0.1" not in advice_for_trainers
 
 
 def test_served_features_are_bit_identical_to_kaldis(recipe, kaldi):

@@ -24,7 +24,7 @@ def check(contender: Contender, server: Server, owned: bool) -> None:
     for (key, value), (right_key, right_value) in pairs:
         if key != right_key:
             raise WrongValueError(f"{contender.name} gave {key!r} in place of {right_key!r}")
-        if not (_same if contender.exact else _close)(value, right_value):
+        if not (_same if contender.exact() else _close)(value, right_value):
             raise WrongValueError(f"{contender.name} gave a wrong value for {key!r}")
         if owned and isinstance(value, np.ndarray) and not _owned(value):
             raise WrongValueError(f"{contender.name} gave a borrowed or read-only array for {key!r}")
@@ -44,7 +44,7 @@ def _same(value: Any, right: Any) -> bool:
     if isinstance(right, float):
         return bool(value.hex() == right.hex())
     if isinstance(right, int | str | bytes):
-        return bool(value == right)
+        return type(value) is type(right) and value == right
     fields = [name for name, member in vars(type(right)).items() if isinstance(member, property)]
     return bool(fields) and all(_same(getattr(value, name), getattr(right, name)) for name in fields)
 

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
+"""The options of a channel to one of them."""
+
 
 class Server(NamedTuple):
     address: str = ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 from types import ModuleType
@@ -37,8 +37,16 @@ class Table:
         return self.kind.title().replace("_", "")
 
     @property
+    def compressed(self) -> bool:
+        return self.kind == "compressed_matrix"
+
+    @property
+    def read_kind(self) -> str:
+        return "float_matrix" if self.compressed else self.kind
+
+    @property
     def read_stem(self) -> str:
-        return self.stem.replace("Compressed", "Float")
+        return replace(self, kind=self.read_kind).stem
 
     def path(self, form: str) -> Path:
         """`form` is "ark" or "scp"."""
@@ -68,7 +76,7 @@ class Table:
         """Writes `entries` with the writer class that `module` has for the kind."""
         paths = ",".join(str(self.path(form)) for form in forms.split(","))
         with getattr(module, f"{self.stem}Writer")(f"{forms}{',t' * self.text}:{paths}") as writer:
-            if self.kind == "compressed_matrix":
+            if self.compressed:
                 for key, value in entries:
                     writer.write(key, value, module.CompressionMethod.kAutomaticMethod)
             else:

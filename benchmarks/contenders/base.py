@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
-from typing import ClassVar
 
 import kaldi_native_io
 
@@ -28,8 +27,10 @@ class Contender(ABC):
     """It is pickled to the process that times it, so it holds nothing but a description."""
 
     name: str
-    exact: ClassVar[bool] = True
-    """Whether its values must have the expected bits, or need only be close."""
+
+    def exact(self) -> bool:
+        """Whether its values must have the expected bits, or need only be close."""
+        return True
 
     def absence(self) -> str:
         """Why it cannot run on this machine, or ""."""

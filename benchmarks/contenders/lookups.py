@@ -19,10 +19,8 @@ import kio_client as kio
 from benchmarks.contenders.base import Job, KioContender, Sample, TableContender
 from benchmarks.contenders.streams import Sequential
 from benchmarks.peers.unary import METHOD
-from benchmarks.servers import Server, running
+from benchmarks.servers import NO_PROXY, Server, running
 from benchmarks.tables import Entries
-
-_NO_PROXY = [("grpc.enable_http_proxy", 0)]
 
 Getter = Callable[[str], Any]
 
@@ -93,7 +91,7 @@ class BareCall(_Calls):
 
     async def _connect(self, server: Server) -> Getter:
         connect: Any = grpc.aio.insecure_channel if self.aio else grpc.insecure_channel
-        get: Getter = connect(server.address, _NO_PROXY).unary_unary(METHOD, request_serializer=str.encode)
+        get: Getter = connect(server.address, NO_PROXY).unary_unary(METHOD, request_serializer=str.encode)
         return get
 
     def delivered(self, server: Server) -> Entries:

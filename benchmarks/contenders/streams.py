@@ -20,8 +20,7 @@ from benchmarks.tables import Entries
 
 class Stream(KioContender):
     def prepare(self, server: Server) -> Job:
-        kind = self.table.kind.replace("compressed", "float")
-        return lambda: kio.read(self.rspecifier(server), kind)
+        return lambda: kio.read(self.rspecifier(server), self.table.read_kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +53,9 @@ class LibraryCopies(TableContender):
 @dataclass(frozen=True, kw_only=True)
 class Kaldiio(TableContender):
     name: str = "kaldiio"
-    exact = False
+
+    def exact(self) -> bool:
+        return not (self.table.compressed or self.table.text)
 
     def prepare(self, server: Server) -> Job:
         import kaldiio

@@ -68,9 +68,7 @@ class ClassWrite(TableContender):
 
 class Create(ClassWrite):
     def _write(self, entries: Entries) -> None:
-        compression = (
-            kio.CompressionMethod.kAutomaticMethod if self.table.kind == "compressed_matrix" else None
-        )
+        compression = kio.CompressionMethod.kAutomaticMethod if self.table.compressed else None
         wspecifier = f"ark,scp:{self._output.path('ark')},{self._output.path('scp')}"
         with kio.create(wspecifier, "float_matrix", compression=compression) as writer:
             for key, value in entries:
@@ -80,12 +78,14 @@ class Create(ClassWrite):
 @dataclass(frozen=True, kw_only=True)
 class KaldiioWrite(ClassWrite):
     name: str = "kaldiio"
-    exact = False
+
+    def exact(self) -> bool:
+        return not self.table.compressed
 
     def _write(self, entries: Entries) -> None:
         import kaldiio
 
-        method = 1 if self.table.kind == "compressed_matrix" else None
+        method = 1 if self.table.compressed else None
         ark, scp = str(self._output.path("ark")), str(self._output.path("scp"))
         kaldiio.save_ark(ark, dict(entries), scp, compression_method=method)
 

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
+from benchmarks.servers import NO_PROXY
 from benchmarks.tables import Entries, spans
 
 _HEADER = struct.Struct("<6xixi")
@@ -58,7 +59,7 @@ class Matrices(flight.FlightServerBase):  # type: ignore[misc]
 
 class Client:
     def __init__(self, address: str) -> None:
-        self._client = flight.connect(f"grpc://{address}", generic_options=[("grpc.enable_http_proxy", 0)])
+        self._client = flight.connect(f"grpc://{address}", generic_options=NO_PROXY)
 
     def read(self) -> Entries:
         for chunk in self._client.do_get(flight.Ticket(b"")):

@@ -17,6 +17,7 @@ import grpc
 import numpy as np
 
 import kio_client as kio
+from benchmarks.servers import NO_PROXY
 from benchmarks.soak import corpus
 from benchmarks.soak.corpus import Entry, Served
 
@@ -117,7 +118,7 @@ class _Client:
     def _send_noise(self) -> None:
         noise = self._random.randbytes(self._random.randint(1, 200))
         metadata = (("authorization", f"Bearer {self._options.token}"),)
-        with grpc.insecure_channel(self._plan.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        with grpc.insecure_channel(self._plan.address, NO_PROXY) as channel:
             call: Any = channel.unary_stream("/kio.v1.Tables/Fetch")
             list(call(noise, metadata=metadata))
 

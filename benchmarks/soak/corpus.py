@@ -36,7 +36,7 @@ def load(root: Path) -> dict[str, Served]:
     return {
         table.folder.name: Served(
             [f"{table.folder.name}/table.{form}" for form in ("ark", "scp", "ark.gz")],
-            table.kind.replace("compressed", "float"),
+            table.read_kind,
             [(key, np.array(value, getattr(value, "dtype", np.int32))) for key, value in table.read()],
         )
         for table in _tables(root)

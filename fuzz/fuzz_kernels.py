@@ -29,11 +29,15 @@ def array_of(data, dtype):
 
 
 def scan_archive(variant, data):
-    return kernels.scan_archive(fenced(data), variant % len(kernels.Form))
+    return kernels.scan_archive(fenced(data), variant % len(kernels.Form), variant < 128)
 
 
 def scan_objects(variant, data):
     return kernels.scan_objects(fenced(data), [0, *data[-2:], len(data), -1], variant % len(kernels.Form))
+
+
+def scan_shape(variant, data):
+    return kernels.scan_shape(fenced(data), len(data) - 2 + variant**3)
 
 
 def scan_script(variant, data):
@@ -87,7 +91,17 @@ def arrays(variant, data):
     return pieces, [np.nan_to_num(array) for array in made]
 
 
-CALLS = (scan_archive, scan_objects, scan_script, parse_numbers, format_numbers, compress, expand, arrays)
+CALLS = (
+    scan_archive,
+    scan_objects,
+    scan_shape,
+    scan_script,
+    parse_numbers,
+    format_numbers,
+    compress,
+    expand,
+    arrays,
+)
 
 
 def comparable(result):

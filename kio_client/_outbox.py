@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kio_client._backend import Sink
 from kio_client._batch import BATCH_BYTES, Batch
@@ -18,9 +19,20 @@ from kio_client._options import Options
 from kio_client._packing import Packer
 from kio_client._routing import route_target
 from kio_client._specifiers import parse_write
+from kio_client.kernels import Fields, Form, plain_entry
 
 _ENTRY_BYTES = 64
 """Counted for each entry beside its data, so that a batch of tiny values is bounded too."""
+_FORMS = {
+    "int32": Form.INT32,
+    "float": Form.FLOAT,
+    "double": Form.DOUBLE,
+    "bool": Form.BOOL,
+    "token": Form.TOKEN,
+    "int32_pair_vector": Form.INT32_PAIRS,
+    "float_pair_vector": Form.FLOAT_PAIRS,
+}
+"""The kinds that `plain_entry` packs."""
 
 _outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
 
@@ -32,7 +44,9 @@ class Outbox:
         self._claim = route_target(self._spec, options)
         self._lock = threading.Lock()
         self._sink: Sink | None = None
-        self._batch = Batch()
+        self._kind, self._form = "", Form.NONE
+        self._fields: list[Any] = []
+        """The Fields of the entries that wait, end to end: one list grows faster than a Batch's five."""
         # A list of destinations may refuse a key, and that is best heard from the call that wrote it.
         self._capacity = 0 if self._spec.flush or self._spec.ark is None else BATCH_BYTES
         self._room = self._capacity
@@ -50,19 +64,15 @@ class Outbox:
         with self._lock:
             self._check_open()
             self._started(kind)
-            return KINDS[self._batch.kind]
+            return KINDS[self._kind]
 
     def add(self, key: str | bytes, value: object, pack: Packer) -> None:
-        raw = checked(key)
-        try:
-            packed = pack(value)
-        except BadValueError as error:
-            raise located(error, f"key {quoted(key)}") from None
+        entry = (self._form and plain_entry(key, value, self._form)) or _entry(key, value, pack)
         with self._lock:
             if self._refusal:
                 self._check_open()
-            self._batch.append(raw, packed)
-            self._room -= len(packed.data) + _ENTRY_BYTES
+            self._fields += entry
+            self._room -= len(entry[4]) + _ENTRY_BYTES
             if self._room <= 0:
                 with self._drained() as sink:
                     if self._spec.flush:
@@ -110,7 +120,7 @@ class Outbox:
         """The default serves a table that got no value: empty tables are alike, whatever their kind."""
         if self._sink is None:
             self._sink = self._claim(kind.name)
-            self._batch.kind = kind.name
+            self._kind, self._form = kind.name, _FORMS.get(kind.name, Form.NONE)
         return self._sink
 
     @contextmanager
@@ -118,9 +128,11 @@ class Outbox:
         """The sink, once it has every entry. Any exception ends the table, as entries may be missing."""
         try:
             sink = self._started()
-            batch, self._batch, self._room = self._batch, Batch(self._batch.kind), self._capacity
-            if batch.keys:
-                sink.write(batch)
+            fields, self._fields, self._room = self._fields, [], self._capacity
+            if fields:
+                sink.write(
+                    Batch(self._kind, fields[::5], fields[1::5], fields[2::5], fields[3::5], fields[4::5])
+                )
             yield sink
         except BaseException as error:
             cause = type(error) if isinstance(error, KioError) else KioError
@@ -135,13 +147,21 @@ class Outbox:
             raise type(self._refusal)(*self._refusal.args)
 
     def _end(self, refusal: KioError) -> None:
-        self._refusal, self._batch = refusal, Batch()
+        self._refusal, self._fields = refusal, []
 
     def _disown(self) -> None:
         self._lock, self._failed = threading.Lock(), False
         if self._refusal is None:
             message = "the writer belongs to the process that opened it; give each process a table of its own"
             self._end(UsageError(f"{self.wspecifier}: {message}"))
+
+
+def _entry(key: str | bytes, value: object, pack: Packer) -> Fields:
+    raw = checked(key)
+    try:
+        return raw, *pack(value)
+    except BadValueError as error:
+        raise located(error, f"key {quoted(key)}") from None
 
 
 def _disown_all() -> None:

@@ -23,7 +23,7 @@ from kio_client._unpacking import unpack, unpack_one
 
 FIRST_LOOKUPS = 32
 HELD_BYTES = 128 << 20
-_SMALL_BYTES = 32 << 10
+_SMALL_BYTES = 64 << 10
 """Entries that average more than this gain little from being held."""
 _ENTRY_BYTES = 200
 """What a key, an object and a slot of a dict take."""

@@ -7,14 +7,17 @@ every message is written once. `KIO_KERNELS=numpy` or `portable` forces the twin
 from kio_client.kernels._arrays import arrays, split
 from kio_client.kernels._compress import compress
 from kio_client.kernels._engine import ENGINE
+from kio_client.kernels._entry import Fields, plain_entry
 from kio_client.kernels._expand import expand
 from kio_client.kernels._numbers import format_numbers, parse_numbers
-from kio_client.kernels._scan import Form, Scan, scan_archive, scan_objects
+from kio_client.kernels._scan import WORD_BYTES, Form, Scan, scan_archive, scan_objects, scan_shape
 from kio_client.kernels._script import ScriptColumns, scan_script
 from kio_client.kernels._strings import KeyIndex, Strings
 
 __all__ = [
     "ENGINE",
+    "WORD_BYTES",
+    "Fields",
     "Form",
     "KeyIndex",
     "Scan",
@@ -25,8 +28,10 @@ __all__ = [
     "expand",
     "format_numbers",
     "parse_numbers",
+    "plain_entry",
     "scan_archive",
     "scan_objects",
     "scan_script",
+    "scan_shape",
     "split",
 ]

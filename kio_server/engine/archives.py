@@ -19,8 +19,9 @@ from kio_server.engine.windows import HEADER_BYTES, StreamWindows, Windows
 _KEY = re.compile(rb"\s*([^\x00-\x20\x7f]*)")
 _LARGE_ENTRY = 128 << 10
 """Larger entries get a read each. Smaller ones share reads, and the one that a read cuts is read again."""
-_SMALL_ENTRY = 16 << 10
+_SMALL_ENTRY = 64 << 10
 """Where only headers are wanted, it is quicker to read through smaller entries than to hop over them."""
+_FIRST_READ = 64 << 10
 _SHAPES_IN_A_RUN = 4096
 
 Witness = Callable[[bytes, bytes, int, Buffer, Packed], None]
@@ -75,11 +76,11 @@ class Archive:
             yield self._cut_run()
 
     def _begin(self) -> None:
-        self._windows.load(self._offset, 1, 4 * _SMALL_ENTRY)
+        self._windows.load(self._offset, 1, _FIRST_READ)
         if self._windows.size is not None and self._offset > self._windows.size:
             raise DataError(f"the offset is past the end of the file's {self._windows.size:,} bytes")
         if self._offset == 0:
-            self._windows.load(0, 8, 4 * _SMALL_ENTRY)
+            self._windows.load(0, 8, _FIRST_READ)
             view = self._windows.held(0).view
             if codecs.is_object(view):
                 raise DataError("this is a single object with no key, not a table. Read it with `load`")
@@ -99,11 +100,14 @@ class Archive:
             return short.with_traceback(None)
 
     def _take_plain(self) -> None:
-        scan = kernels.scan_archive(self._windows.held(self._offset).view, self._decoder.form)
+        window = self._windows.held(self._offset)
+        scan = kernels.scan_archive(window.view, self._decoder.form, window.final)
         if scan.keys and max(map(len, scan.keys)) <= self._windows.limits.max_key_bytes:
-            self._batch.extend(Batch("", scan.keys, scan.encodings, scan.rows, scan.cols, scan.data))
+            data = scan.data
             if self._decoder.detail is not Detail.VALUES:
                 self._starts += [self._offset + start for start in scan.starts]
+                data = [b""] * len(data)  # a view would keep its whole read alive
+            self._batch.extend(Batch("", scan.keys, scan.encodings, scan.rows, scan.cols, data))
             self._last_length = scan.length // len(scan.keys)
             self._run_end = self._offset = self._offset + scan.length
 

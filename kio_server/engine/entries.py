@@ -16,6 +16,7 @@ from kio_client._errors import KioError, is_skippable, located
 from kio_client._keys import to_text
 from kio_server.engine import codecs
 from kio_server.engine.catalogs import Catalog, ScriptCatalog
+from kio_server.engine.files import File
 from kio_server.engine.objects import WHOLE, Cut, Decoder
 from kio_server.engine.recordings import Keep
 from kio_server.engine.sites.base import Site
@@ -31,6 +32,8 @@ _CHEAP_BYTES = 8 << 10
 """Reading this many bytes in vain costs no more than a system call."""
 _SMALL_ENTRY = 16 << 10
 _ENTRY_OVERHEAD = 16
+_MOST_SEEKS = 256
+"""Between two looks at whether the call was cancelled."""
 
 
 class Entry(NamedTuple):
@@ -73,6 +76,11 @@ class _Plan:
         stop = self._run_ends[bisect_right(self._run_ends, start)]
         return bisect_right(self.offsets, self.offsets[start] + span, start + 1, stop)
 
+    def file_end(self, start: int, most: int) -> int:
+        """The end of the first `most` entries from `start` on that lie whole in one file, in any order."""
+        stop, source = min(start + most, len(self.rows)), self.sources[start]
+        return next((i for i in range(start, stop) if not self.whole[i] or self.sources[i] != source), stop)
+
     def cut(self, i: int) -> Cut:
         part = self.parts[i] if self.parts else None
         if self.ranges[i] < 0:
@@ -96,6 +104,8 @@ class EntryReader:
         self._last_length = 0
         self._dense = True
         """Whether entries have filled the room up to the next one. In a subset of an archive they do not."""
+        self._reach = BLOCK_ROWS
+        """How many entries to offer a scan. A whole run for each that it declines would be quadratic."""
 
     def batches(self, stretches: Iterable[Stretch]) -> Iterator[Batch]:
         """The entries in order. An error comes after the entries before it."""
@@ -128,7 +138,10 @@ class EntryReader:
         listing = self._decoder.detail is Detail.KEYS and not self._permissive
         i = 0
         while i < len(rows):
-            taken = self._take_keys(plan) if listing else self._take_run(plan, i) or self._take_one(plan, i)
+            if listing:
+                taken = self._take_keys(plan)
+            else:
+                taken = self._take_run(plan, i) or self._take_shapes(plan, i) or self._take_one(plan, i)
             i += taken
             self.done += taken
             if self._size >= BATCH_BYTES * 3 // 4:
@@ -161,15 +174,41 @@ class EntryReader:
             windows.load(first, 1, last + self._guess(plan.room[stop - 1]))
         except KioError:
             return 0
-        starts = [offset - first for offset in plan.offsets[i:stop]]
+        window = windows.held(first)
+        starts = [offset - first for offset in plan.offsets[i : min(stop, i + self._reach)]]
         encodings, rows, cols, data = kernels.scan_objects(
-            windows.held(first).view, starts, self._decoder.form
+            window.view, starts, self._decoder.form, window.final
         )
+        self._reach = 4 * len(data) + 1
         if taken := len(data):
             keys, size = plan.keys[i : i + taken], sum(map(len, data))
             self._batch.extend(Batch("", keys, encodings, rows, cols, data))
             self._size += size + sum(map(len, keys)) + _ENTRY_OVERHEAD * taken
             self._note(size // taken, (starts[taken - 1] + plan.room[i + taken - 1]) // taken)
+        return taken
+
+    def _take_shapes(self, plan: _Plan, i: int) -> int:
+        """As `_take_run`, for plain matrices that lie far apart, if only their shapes are wanted."""
+        if not (plan.whole[i] and self._decoder.reads_matrix_shapes):
+            return 0
+        _cancellation.check()
+        offsets = plan.offsets[i : plan.file_end(i, min(self._reach, _MOST_SEEKS))]
+        try:
+            windows = self._input(plan, i)
+            if isinstance(windows, str) or not isinstance(file := windows.source, File):
+                return 0
+            heads = file.read_each(offsets, HEADER_BYTES)
+        except KioError:
+            return 0
+        taken = 0
+        for head, offset in zip(heads, offsets, strict=True):
+            if not (shape := kernels.scan_shape(head, file.size - offset)):
+                break
+            key = plan.keys[i + taken]
+            self._batch.append(key, Packed(Encoding.NONE, *shape))
+            self._size += len(key) + _ENTRY_OVERHEAD
+            taken += 1
+        self._reach = 4 * taken + 1
         return taken
 
     def _take_one(self, plan: _Plan, i: int) -> int:

@@ -10,8 +10,10 @@ import itertools
 import os
 import resource
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+
+import numpy as np
 
 from kio_client._errors import ChangedError, from_os_error
 
@@ -46,7 +48,7 @@ class Descriptor:
 
     def read_cached(self, offset: int, size: int) -> memoryview:
         """As much as the page cache holds. Raises OSError where the file system cannot tell (NFS)."""
-        view = memoryview(bytearray(size))
+        view = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
         try:
             return view[: os.preadv(self.number, [view], offset, _NO_WAITING)]
         except BlockingIOError:
@@ -90,18 +92,23 @@ class File:
 
     def read(self, offset: int, size: int) -> bytes:
         """Fewer than `size` bytes only at the end of the file."""
-        size = min(size, self.size - offset)
-        if size <= 0:
-            return b""
+        return self.read_each((offset,), size)[0] if size > 0 and offset < self.size else b""
+
+    def read_each(self, offsets: Iterable[int], size: int) -> list[bytes]:
+        """As `read` at each offset, with one check for all."""
+        pieces = []
         try:
-            data = self._descriptor().read(offset, size)
+            descriptor = self._descriptor()
+            for offset in offsets:
+                wanted = min(size, self.size - offset)
+                pieces.append(descriptor.read(offset, wanted) if wanted > 0 else b"")
+                if len(pieces[-1]) < wanted:
+                    raise self._changed()
         except OSError as error:
             self.check()
             raise from_os_error(error, self.name) from None
-        if len(data) < size:
-            raise self._changed()
-        self.check()  # after the read, so that a change during it is seen
-        return data
+        self.check()  # after the reads, so that a change during them is seen
+        return pieces
 
     def read_cached(self, offset: int, size: int) -> memoryview | None:
         """What can be had with no wait for a disk. It counts only once `check` has passed."""

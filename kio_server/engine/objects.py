@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from kio_client import kernels
 from kio_client._backend import Detail, Part, Rows, Segment
 from kio_client._batch import Batch, Encoding, Packed
 from kio_client._errors import DataError, UsageError
@@ -81,6 +82,10 @@ class Decoder:
     @property
     def reads_payloads(self) -> bool:
         return self.detail is Detail.VALUES and self._kind not in ("matrix_shape", "wave_info")
+
+    @property
+    def reads_matrix_shapes(self) -> bool:
+        return self._kind == "matrix_shape" or (self.form == kernels.Form.MATRIX and not self.reads_payloads)
 
     def settle(self, kind: str) -> None:
         if kind and not self.settled:

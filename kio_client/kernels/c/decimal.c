@@ -31,6 +31,12 @@ double to_binary(Decimal decimal, bool single) {
     uint64_t digits = decimal.digits, whole;
     int exponent = decimal.exponent;
     if (digits == 0) return 0;
+    if (exponent <= 0 && exponent > -MOST_DIGITS && digits < 1ull << 53) {
+        /* Both are exact as doubles. Rounding again to float errs only from midway between two floats. */
+        Double quotient = {.value = (double)(int64_t)digits / (double)(int64_t)power_of_ten(-exponent)};
+        if (!single) return quotient.value;
+        if (quotient.bits << 35 != 1ull << 63) return (float)quotient.value;
+    }
     if (exponent < 0 && exponent >= -MOST_FIVES) {
         /* The quotient gets 62 or 63 bits. Its last one is set if there is a remainder, so that the
          * conversion to float or double, which is the only rounding, cannot mistake it for a tie. */

@@ -79,7 +79,7 @@ PyObject *kio_format_numbers(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*i|n", &values, &encoding, &cols)) return NULL;
     Sink text = {0};
     PyThreadState *state = release_gil(values.len);
-    write_all(&text, encoding, values.buf, values.len / (encoding == FLOAT64 ? 8 : 4), cols);
+    write_all(&text, encoding, values.buf, values.len / size_of_number(encoding), cols);
     acquire_gil(state);
     PyBuffer_Release(&values);
     return sink_close(&text, PyBytes_FromStringAndSize);

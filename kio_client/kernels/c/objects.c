@@ -12,9 +12,9 @@ static inline bool accept_bytes(Cursor *cursor, const char *bytes, size_t size) 
 }
 
 #define ACCEPT(cursor, literal) accept_bytes(cursor, literal, sizeof(literal) - 1)
-#define PEEK(cursor, literal) ACCEPT((&(Cursor){cursor->at, cursor->end}), literal)
+#define PEEK(cursor, literal) ACCEPT((&(Cursor){.at = cursor->at, .end = cursor->end}), literal)
 
-static bool read_word(Cursor *cursor) {
+bool read_word(Cursor *cursor) {
     const uint8_t *start = cursor->at, *at = start;
     while (at < cursor->end && *at > ' ' && (*at & 0x7f) != 0x7f) at++;
     cursor->at = at;
@@ -31,17 +31,17 @@ static bool read_count(Cursor *cursor, int64_t *count) {
 }
 
 static bool read_data(Cursor *cursor, Object *object, Encoding encoding, u128 size) {
-    if (size > left(cursor)) return false;
+    if (size > (u128)left(cursor) + cursor->unseen) return false;
     object->encoding = encoding;
     object->data = cursor->at;
     object->size = size;
-    cursor->at += object->size;
+    cursor->at += MIN(object->size, left(cursor));
     return true;
 }
 
 static bool read_reals(Cursor *cursor, Object *object, Encoding encoding) {
     return read_data(cursor, object, encoding,
-                     (u128)(object->rows * object->cols) * (encoding == FLOAT32 ? 4 : 8));
+                     (u128)(object->rows * object->cols) * size_of_number(encoding));
 }
 
 static bool read_compressed(Cursor *cursor, Object *object, Encoding encoding) {
@@ -69,11 +69,17 @@ static bool read_vector(Cursor *cursor, Object *object) {
 /* Each item follows a tag that gives its width. */
 static inline bool read_tagged(Cursor *cursor, Object *object, Encoding encoding, uint8_t width) {
     if (!read_count(cursor, &object->rows)) return false;
-    if (!read_data(cursor, object, encoding, object->rows * (1 + width))) return false;
+    int64_t items = object->rows * object->cols;
+    if (!read_data(cursor, object, encoding, items * (1 + width))) return false;
     uint8_t wrong = 0;
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < object->rows; i++) wrong |= object->data[i * (1 + width)] ^ width;
+    for (int64_t i = 0; i < items; i++) wrong |= object->data[i * (1 + width)] ^ width;
     return !wrong;
+}
+
+static bool read_pairs(Cursor *cursor, Object *object, Encoding encoding) {
+    object->cols = 2;
+    return read_tagged(cursor, object, encoding, 4);
 }
 
 static bool read_real(Cursor *cursor, Object *object) {
@@ -106,10 +112,25 @@ static bool read_tokens(Cursor *cursor, Object *object) {
     return ACCEPT(cursor, "\n");
 }
 
+static bool read_number_line(Cursor *cursor, Object *object, Encoding encoding) {
+    *object = (Object){.encoding = encoding, .rows = 1, .cols = 1, .size = size_of_number(encoding)};
+    if (!(cursor->at = read_number(cursor->at, cursor->end, encoding, &object->number))) return false;
+    return ACCEPT(cursor, " \n") || ACCEPT(cursor, "\n");
+}
+
+static bool read_text(Cursor *cursor, Form form, Object *object) {
+    switch (form) {
+    case FORM_TOKEN: return read_tokens(cursor, object) && object->rows == 1;
+    case FORM_TOKEN_VECTOR: return read_tokens(cursor, object);
+    case FORM_INT32: return read_number_line(cursor, object, INT32);
+    case FORM_FLOAT: return read_number_line(cursor, object, FLOAT32);
+    case FORM_DOUBLE: return read_number_line(cursor, object, FLOAT64);
+    default: return false;
+    }
+}
+
 static bool read_form(Cursor *cursor, Form form, Object *object) {
-    if (form == FORM_TOKEN) return read_tokens(cursor, object) && object->rows == 1;
-    if (form == FORM_TOKEN_VECTOR) return read_tokens(cursor, object);
-    if (!ACCEPT(cursor, "\0B")) return false;
+    if (!ACCEPT(cursor, "\0B")) return read_text(cursor, form, object);
     object->rows = object->cols = 1;
     switch (form) {
     case FORM_MATRIX: return read_matrix(cursor, object);
@@ -117,7 +138,10 @@ static bool read_form(Cursor *cursor, Form form, Object *object) {
     case FORM_INT32_VECTOR: return read_tagged(cursor, object, TAGGED_INT32, 4);
     case FORM_INT8_VECTOR: return read_tagged(cursor, object, INT8, 1);
     case FORM_INT32: return ACCEPT(cursor, "\4") && read_data(cursor, object, INT32, 4);
-    case FORM_REAL: return read_real(cursor, object);
+    case FORM_INT32_PAIRS: return read_pairs(cursor, object, INT32);
+    case FORM_FLOAT_PAIRS: return read_pairs(cursor, object, FLOAT32);
+    case FORM_FLOAT:
+    case FORM_DOUBLE: return read_real(cursor, object);
     case FORM_BOOL: return read_bool(cursor, object);
     case FORM_BLOB: return read_blob(cursor, object);
     default: return false;

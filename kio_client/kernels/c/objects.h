@@ -1,7 +1,7 @@
 /* Recognises one plain object of an archive. */
 #pragma once
 
-#include "kernels.h"
+#include "decimal.h"
 
 /* As in _scan.py. */
 typedef enum {
@@ -9,27 +9,33 @@ typedef enum {
     FORM_VECTOR,
     FORM_INT32_VECTOR,
     FORM_INT32,
-    FORM_REAL,
+    FORM_FLOAT,
     FORM_BOOL,
     FORM_INT8_VECTOR,
     FORM_BLOB,
     FORM_TOKEN,
     FORM_TOKEN_VECTOR,
+    FORM_DOUBLE,
+    FORM_INT32_PAIRS,
+    FORM_FLOAT_PAIRS,
 } Form;
 
 /* The bytes that are yet to be read. */
 typedef struct {
     const uint8_t *at, *end;
+    size_t unseen; /* how many follow `end`, for a payload that need only be there */
 } Cursor;
 
 typedef struct {
     Encoding encoding;
     int64_t rows, cols;
-    const uint8_t *data; /* as stored: a bool is still a letter, and an int8 still has its tag */
+    const uint8_t *data; /* as stored: a bool is still a letter, and items still have their tags */
     size_t size;
+    Number number; /* in place of `data`, which is then NULL, if it was stored as text */
 } Object;
 
 /* Each moves the cursor past what it names. If that is not there it returns false, with the cursor anywhere.
  */
+bool read_word(Cursor *cursor);
 bool read_key(Cursor *cursor);
 bool read_object(Cursor *cursor, Form form, Object *object);

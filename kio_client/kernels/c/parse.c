@@ -80,25 +80,26 @@ static Text read_magnitude(Text at, Text end, bool single, double *value) {
     return isinf(*value) ? NULL : at;
 }
 
-static Text read_number(Text at, Text end, Encoding encoding, Sink *values) {
+Text read_number(Text at, Text end, Encoding encoding, Number *number) {
     if (encoding == INT32) {
         int64_t value;
         at = read_integer(at, end, &value);
-        SINK_PUT(values, int32_t, value);
+        number->int32 = value;
         return value < INT32_MIN || value > INT32_MAX ? NULL : at;
     }
     bool negative;
     double value;
     at = read_magnitude(read_sign(at, end, &negative), end, encoding == FLOAT32, &value);
     value = copysign(value, 0.5 - negative);
-    if (encoding == FLOAT32) SINK_PUT(values, float, value);
-    else SINK_PUT(values, double, value);
+    if (encoding == FLOAT32) number->float32 = value;
+    else number->float64 = value;
     return at;
 }
 
 static inline bool ends_row(uint8_t c) { return c == '\n' || c == '\r' || c == ';'; }
 
-static bool read_rows(Text at, Text end, Encoding encoding, Sink *values, Sink *counts) {
+__attribute__((flatten)) static bool read_rows(Text at, Text end, Encoding encoding, Sink *values,
+                                               Sink *counts) {
     for (int64_t count = 0;;) {
         if (at == end || ends_row(*at)) {
             if (count) SINK_PUT(counts, int64_t, count);
@@ -108,8 +109,11 @@ static bool read_rows(Text at, Text end, Encoding encoding, Sink *values, Sink *
         } else if (is_space(*at)) {
             at++;
         } else {
-            at = read_number(at, end, encoding, values);
+            Number number;
+            at = read_number(at, end, encoding, &number);
             if (!at || (at < end && !is_space(*at) && !ends_row(*at))) return false;
+            if (encoding == FLOAT64) SINK_PUT(values, double, number.float64);
+            else SINK_PUT(values, int32_t, number.int32);
             count++;
         }
     }

@@ -12,7 +12,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from kio_client._batch import Buffer, Packed
+from kio_client._batch import Batch, Buffer, Packed
 
 
 class Window(NamedTuple):
@@ -74,3 +74,7 @@ class Codec(ABC):
     @abstractmethod
     def encode(self, value: Packed, text: bool) -> list[Buffer]:
         """The object's bytes in pieces, binary marker included. The value keeps its encoding."""
+
+    def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
+        """Each value's object, made in bulk. None leaves the batch, and whatever is amiss, to `encode`."""
+        return None

@@ -60,7 +60,12 @@ def check_tags(items: memoryview, size: int, kind: str) -> None:
 
 
 def check_end(window: Window, length: int, kind: str) -> None:
-    """Raises DataError if more numbers follow the object: no key begins with a tag."""
+    """Raises DataError if more numbers follow the object: no key begins with a tag.
+
+    A stream is not asked for the next byte, which may be long in coming.
+    """
+    if length == len(window.view) and length < min(window.left or 0, window.limit):
+        raise Incomplete(length + 1)
     if length < len(window.view) and window.view[length] in (1, 4):
         raise misread("a list with more numbers in it than that kind has", kind)
 

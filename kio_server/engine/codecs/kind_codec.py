@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kio_client._batch import Buffer, Packed
-from kio_client._errors import UsageError
+from kio_client._batch import Batch, Buffer, Packed
+from kio_client._errors import BadValueError, UsageError
 from kio_client._kinds import Kind
 from kio_server.engine.codecs.base import Codec
 from kio_server.engine.codecs.encodings import check_packed
@@ -21,6 +21,15 @@ class KindCodec(Codec):
             check_packed(self.kind, value)
             self._check(value)
         return self._text(value) if text and self.kind.writable else self._binary(value)
+
+    def _is_even(self, batch: Batch) -> bool:
+        """Whether the values are all of one encoding, and each would pass `check_packed`."""
+        try:
+            for rows, cols, size in set(zip(batch.rows, batch.cols, map(len, batch.data), strict=True)):
+                check_packed(self.kind, Packed(batch.encodings[0], rows, cols, bytes(size)))
+        except BadValueError:
+            return False
+        return len(set(batch.encodings)) == 1
 
     def _check(self, value: Packed) -> None:
         """Raises BadValueError for what the bytes hold. `check_packed` has passed."""

@@ -9,7 +9,8 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Buffer, Packed
+from kio_client import kernels
+from kio_client._batch import Batch, Buffer, Encoding, Packed
 from kio_client._errors import DataError
 from kio_client._kinds import Kind
 from kio_server.engine.codecs import text
@@ -71,6 +72,11 @@ class _ListCodec(KindCodec):
 
 
 class PairsCodec(_ListCodec):
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind)
+        whole = kind.encodings[0] == Encoding.INT32
+        self.form = kernels.Form.INT32_PAIRS if whole else kernels.Form.FLOAT_PAIRS
+
     def _read(self, window: Window, rows: int) -> tuple[Packed, int]:
         length = FIRST_ITEM + rows * 2 * TAGGED.size
         return Packed(self.kind.encodings[0], rows, 2, self._words(window, length)), length
@@ -81,6 +87,13 @@ class PairsCodec(_ListCodec):
         if (counts != 2).any() or line.count(b";") != max(len(counts) - 1, 0):
             raise misread("text other than pairs with ';' between them", self.kind.name)
         return Packed(encoding, len(counts), 2, flat(numbers))
+
+    def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
+        if text or set(batch.cols) != {2} or not self._is_even(batch):
+            return None
+        items = tagged(b"".join(batch.data))
+        pieces = kernels.split(items, [rows * 2 * TAGGED.size for rows in batch.rows])
+        return [BINARY + counted(rows) + piece for rows, piece in zip(batch.rows, pieces, strict=True)]
 
     def _check(self, value: Packed) -> None:
         if value.cols != 2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kio_client import kernels
-from kio_client._batch import Buffer, Packed
+from kio_client._batch import Batch, Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._kinds import Kind
 from kio_server.engine.codecs import text
@@ -33,7 +33,7 @@ class NumberCodec(KindCodec):
             self.form = kernels.Form.INT32
             self._heads = {WORD: Head(E.INT32, 1, 1, start + 4, start)}
         else:
-            self.form = kernels.Form.REAL
+            self.form = kernels.Form.FLOAT if kind.encodings[0] == E.FLOAT32 else kernels.Form.DOUBLE
             self._heads = {
                 WORD: Head(E.FLOAT32, 1, 1, start + 4, start),
                 DOUBLE: Head(E.FLOAT64, 1, 1, start + 8, start),
@@ -54,11 +54,25 @@ class NumberCodec(KindCodec):
         check_end(window, self._heads[marker].length, name)
         return stored(window, self._heads[marker], "the number")
 
+    def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
+        if not self._is_even(batch):
+            return None
+        encoding = batch.encodings[0]
+        if text:
+            numbers = array_of(Packed(encoding, len(batch), 1, b"".join(batch.data)))
+            return kernels.format_numbers(numbers).replace(b" ", b" \n").splitlines(keepends=True)
+        prefix = _prefix(encoding)
+        return [prefix + data for data in batch.data]
+
     def _binary(self, value: Packed) -> list[Buffer]:
-        return [(DOUBLE if value.encoding == E.FLOAT64 else WORD).prefix, value.data]
+        return [_prefix(value.encoding), value.data]
 
     def _text(self, value: Packed) -> list[Buffer]:
         return [kernels.format_numbers(array_of(value)), b"\n"]
+
+
+def _prefix(encoding: int) -> bytes:
+    return (DOUBLE if encoding == E.FLOAT64 else WORD).prefix
 
 
 def _is_false(window: Window) -> bool:
@@ -88,6 +102,12 @@ class BoolCodec(KindCodec):
         else:
             raise mismatch(marker, self.kind.name)
         return Packed(E.INT8, 1, 1, bytes([self._LETTERS.index(letter)])), length
+
+    def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
+        if not self._is_even(batch) or max(flags := b"".join(batch.data)) > 1:
+            return None
+        objects = [b"".join(self.encode(Packed(E.INT8, 1, 1, flag), text)) for flag in (b"\0", b"\1")]
+        return [objects[flag] for flag in flags]
 
     def _check(self, value: Packed) -> None:
         if value.data[0] > 1:

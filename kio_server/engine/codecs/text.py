@@ -22,7 +22,6 @@ _LINE = re.compile(rb"[^\n\r\0]*")
 _BLANKS = re.compile(rb"[ \t\v\f]*")
 _SPACE = re.compile(rb"\s*")
 _CLOSE = re.compile(rb"\]")
-_STRAY = re.compile(rb"[\[\0]")
 _BREAK = re.compile(rb"[\n\r;]")
 
 
@@ -70,7 +69,8 @@ def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[memoryview, i
         raise misread("something else, with neither a binary marker nor '['", kind)
     close = _CLOSE.search(view, opening)
     if not close:
-        if _STRAY.search(view, opening + 1):
+        rest = bytes(view[opening + 1 :])  # `in` is many times faster than a pattern
+        if b"[" in rest or b"\0" in rest:
             raise DataError("the closing ']' is missing")
         raise more(window)
     after = _skip(_BLANKS, window, close.end())

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from kio_client import kernels
-from kio_client._batch import Buffer, Packed
+from kio_client._batch import Batch, Buffer, Packed
 from kio_client._batch import Encoding as E
 from kio_client._keys import checked
 from kio_client._kinds import Kind
@@ -15,7 +13,7 @@ from kio_server.engine.codecs.encodings import malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import marker_in, mismatch, misread
 
-_ILLEGAL = re.compile(rb"[^ -~\x80-\xfe]")
+_LEGAL = kernels.WORD_BYTES + b" "
 
 
 class TokenCodec(KindCodec):
@@ -38,12 +36,20 @@ class TokenCodec(KindCodec):
             )
         return Packed(E.BYTES, len(tokens), 1, b" ".join(tokens)), length
 
+    def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
+        # Between blanks, so that a token that is missing at either end of a line shows as two of them.
+        spaced = b" ".join([b"", *filter(None, batch.data), b""])
+        if not self._is_even(batch) or b"  " in spaced or spaced.translate(None, _LEGAL):
+            return None
+        lines = b"\n".join([*batch.data, b""]).splitlines(keepends=True)
+        return lines if [line.count(b" ") + (line != b"\n") for line in lines] == batch.rows else None
+
     def _check(self, value: Packed) -> None:
         data = bytes(value.data)
         tokens = data.split(b" ") if data or value.rows else []
         if len(tokens) != value.rows:
             raise malformed(self.kind, f"it has {len(tokens):,} tokens rather than {value.rows:,}")
-        if b"" in tokens or _ILLEGAL.search(data):
+        if b"" in tokens or data.translate(None, _LEGAL):
             for token in tokens:
                 checked(token, "token")
 

@@ -9,6 +9,7 @@ from kio_client._batch import Batch, Buffer
 from kio_client._errors import KioError, UsageError, located
 from kio_client._keys import checked, quoted
 from kio_client._kinds import kind_named
+from kio_client.kernels import WORD_BYTES
 from kio_server.engine import codecs
 from kio_server.engine.limits import Limits
 
@@ -27,10 +28,7 @@ class Encoder:
     def check_keys(self, keys: Sequence[bytes]) -> None:
         longest = max(keys, key=len)
         self._limits.enforce("max_key_bytes", len(longest), f"the key {quoted(longest)}")
-        try:
-            # All at once. Joining would hide an empty key, which is the least if there is one.
-            checked(min(keys) and b"".join(keys))
-        except KioError:
+        if not all(keys) or b"".join(keys).translate(None, WORD_BYTES):
             for key in keys:
                 checked(key)
 
@@ -44,7 +42,24 @@ class Encoder:
         except KioError as error:
             key = batch.keys[len(objects)]
             raise (located(error, f"key {quoted(key)}") if key else error) from None
-        sizes = [sum(map(len, pieces)) for pieces in objects]
+        return objects, self._allowed(batch, [sum(map(len, pieces)) for pieces in objects])
+
+    def entries(self, batch: Batch) -> tuple[list[Buffer], list[int]]:
+        """The pieces of an archive, and each value's size."""
+        self.check_keys(batch.keys)
+        pieces: list[Buffer] = []
+        if whole := self._codec.encode_all(batch, self._text):
+            sizes = self._allowed(batch, list(map(len, whole)))
+            pieces += [b" "] * (3 * len(whole))
+            pieces[0::3], pieces[2::3] = batch.keys, whole
+            return [b"".join(pieces)], sizes
+        objects, sizes = self.objects(batch)
+        for key, value in zip(batch.keys, objects, strict=True):
+            pieces.append(key + b" ")
+            pieces += value
+        return pieces, sizes
+
+    def _allowed(self, batch: Batch, sizes: list[int]) -> list[int]:
         key = batch.keys[sizes.index(largest := max(sizes))]
         self._limits.enforce("max_entry_bytes", largest, f"the entry {quoted(key)}" if key else "the object")
-        return objects, sizes
+        return sizes

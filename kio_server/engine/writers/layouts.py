@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 
-from kio_client._batch import Batch, Buffer
+from kio_client._batch import Batch
 from kio_client._errors import UsageError
 from kio_client._keys import to_bytes
 from kio_server.engine.filenames import parse_output
@@ -66,12 +66,7 @@ class Archive(_OneOutput):
 
     def _append(self, batch: Batch) -> list[int]:
         """Returns the size of each value."""
-        self._encoder.check_keys(batch.keys)
-        objects, sizes = self._encoder.objects(batch)
-        pieces: list[Buffer] = []
-        for key, value in zip(batch.keys, objects, strict=True):
-            pieces.append(key + b" ")
-            pieces += value
+        pieces, sizes = self._encoder.entries(batch)
         self._output.write(pieces)
         return sizes
 

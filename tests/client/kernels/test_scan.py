@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kio_client._batch import Encoding
-from kio_client.kernels import Form, compress, scan_archive, scan_objects
+from kio_client.kernels import Form, compress, scan_archive, scan_objects, scan_shape
 
 
 def count(n):
@@ -34,9 +34,18 @@ OBJECTS = [
     binary(Form.INT32_VECTOR, count(35), Encoding.TAGGED_INT32, 35, 1, b"".join(map(count, range(-5, 30)))),
     binary(Form.INT32_VECTOR, count(0), Encoding.TAGGED_INT32, 0, 1, b""),
     binary(Form.INT32, b"\4", Encoding.INT32, 1, 1, b"\n\0\0\0"),
-    binary(Form.REAL, b"\4", Encoding.FLOAT32, 1, 1, b"1234"),
-    binary(Form.REAL, b"\x08", Encoding.FLOAT64, 1, 1, b"12345678"),
+    binary(Form.FLOAT, b"\4", Encoding.FLOAT32, 1, 1, b"1234"),
+    binary(Form.FLOAT, b"\x08", Encoding.FLOAT64, 1, 1, b"12345678"),
     binary(Form.BLOB, b"\x14\x11\x22\x20" + struct.pack("<q", 3), Encoding.BYTES, 3, 1, b"a\0\n"),
+    binary(Form.DOUBLE, b"\4", Encoding.FLOAT32, 1, 1, b"1234"),
+    (Form.INT32, b"-2147483648 \n", (Encoding.INT32, 1, 1, b"\0\0\0\x80")),
+    (Form.INT32, b"+12\n", (Encoding.INT32, 1, 1, b"\x0c\0\0\0")),
+    (Form.FLOAT, b"12.34 \n", (Encoding.FLOAT32, 1, 1, struct.pack("<f", 12.34))),
+    (Form.FLOAT, b"-inf\n", (Encoding.FLOAT32, 1, 1, struct.pack("<f", -np.inf))),
+    (Form.DOUBLE, b"1.5e-300\n", (Encoding.FLOAT64, 1, 1, struct.pack("<d", 1.5e-300))),
+    (Form.INT32_PAIRS, b"\0B" + count(1) + b"\4abcd\4efgh", (Encoding.INT32, 1, 2, b"abcdefgh")),
+    (Form.FLOAT_PAIRS, b"\0B" + count(1) + b"\4abcd\4efgh", (Encoding.FLOAT32, 1, 2, b"abcdefgh")),
+    (Form.FLOAT_PAIRS, b"\0B" + count(0), (Encoding.FLOAT32, 0, 2, b"")),
     (Form.BOOL, b"\0BT", (Encoding.INT8, 1, 1, b"\1")),
     (Form.BOOL, b"\0BF", (Encoding.INT8, 1, 1, b"\0")),
     (Form.INT8_VECTOR, b"\0B" + count(2) + b"\1\5\1\xfe", (Encoding.INT8, 2, 1, b"\5\xfe")),
@@ -67,6 +76,22 @@ def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, valu
         assert list(zip(*columns, strict=True)) == [value] * 2
 
 
+@each_object
+def test_an_object_that_ends_with_the_view_waits_for_the_next_byte(engine, form, stored, value):
+    entry = b"k " + stored
+    assert scan_archive(entry * 2, form, final=False).length == len(entry)
+    assert scan_archive(entry * 2 + b"k", form, final=False).length == 2 * len(entry)
+    assert scan_objects(entry * 2, [2, len(entry) + 2], form, final=False)[1] == [value[1]]
+
+
+@each_object
+def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(engine, form, stored, value):
+    shape = value[1:3] if form == Form.MATRIX else None
+    assert scan_shape(stored[:22], len(stored)) == scan_shape(stored + b"k", 2**62) == shape
+    for head, left in (stored[:22], len(stored) - 1), (stored[:14], len(stored)), (stored, -1):
+        assert scan_shape(head, left) is None
+
+
 @pytest.mark.parametrize(
     ("form", "entry"),
     [
@@ -79,7 +104,7 @@ def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, valu
         (Form.BOOL, b"k \0BFM " + count(0) + count(0)),
         (Form.BOOL, b"k \0BFV " + count(0)),
         (Form.INT32, b"k \0B" + count(1) + count(7)),
-        (Form.REAL, b"k \0B" + count(1) + b"\1\7"),
+        (Form.FLOAT, b"k \0B" + count(1) + b"\1\7"),
         (Form.INT32_VECTOR, b"k \0B" + count(1) + count(1) + count(7)),
         (Form.TOKEN, b"k NIST_1A\n   1024\n"),
         (Form.TOKEN_VECTOR, b"k RIFF\n\1\0\0WAVE"),
@@ -92,6 +117,13 @@ def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, valu
         (Form.INT32_VECTOR, b"k \0B" + count(2) + count(1) + b"\x08"),
         (Form.INT8_VECTOR, b"k \0B" + count(1) + count(1)),
         (Form.BLOB, b"k \0B\x14\x11\x22\x20" + b"\xff" * 8),
+        (Form.INT32_PAIRS, b"k \0B" + count(1) + count(1) + b"next "),
+        (Form.FLOAT_PAIRS, b"k \0B" + count(1) * 4),
+        *[
+            (Form.INT32, b"k %b\n" % line)
+            for line in (b"", b"-", b"1.0", b"1 2", b"1;", b"2147483648", b"1_0")
+        ],
+        *[(Form.FLOAT, b"k %b\n" % line) for line in (b".", b"1e", b"1e39", b"1,5", b" 1", b"1\r", b"nano")],
         *[(Form.TOKEN, b"k " + line) for line in (b"\n", b"a b\n", b"a\r\n")],
         *[(Form.TOKEN_VECTOR, b"k " + line) for line in (b" \n", b"a  b\n", b"a\tb\n", b"a  \n", b"\0BT\n")],
     ],
@@ -105,6 +137,8 @@ def test_damaged_archives_scan_as_in_the_twin(twin):
     for form, stored, _ in OBJECTS:
         for _ in range(150):
             damaged = bytearray((b"k " + stored) * 3)
-            damaged[generator.randrange(len(damaged))] = generator.choice(b"\0\1\4\x08\n \x7f\x80\xffFD2")
+            damaged[generator.randrange(len(damaged))] = generator.choice(b"\0\1\4\x08\n \x7f\x80\xffFD2e.-")
             for tried in (form, generator.choice(list(Form))):
                 assert scan_archive(damaged, tried) == twin(scan_archive, damaged, tried)
+            head, left = damaged[2:26], len(stored)
+            assert scan_shape(head, left) == twin(scan_shape, head, left)

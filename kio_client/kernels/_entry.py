@@ -1,0 +1,64 @@
+"""Packs an entry whose key and value are plain Python objects, in one call rather than several."""
+
+from __future__ import annotations
+
+import struct
+import sys
+from typing import Any
+
+from kio_client._batch import Buffer, Encoding
+from kio_client.kernels import _engine
+from kio_client.kernels._scan import WORD_BYTES, Form
+
+Fields = tuple[bytes, int, int, int, Buffer]
+"""An entry's key, encoding, rows, cols and data."""
+
+_FLOAT32_MAX = (2 - 2**-23) * 2**127
+_NUMBERS: dict[int, tuple[type[float], float, float, str]] = {
+    Encoding.INT8: (bool, 0, 1, "b"),
+    Encoding.INT32: (int, -(2**31), 2**31 - 1, "i"),
+    Encoding.FLOAT32: (float, -_FLOAT32_MAX, _FLOAT32_MAX, "f"),
+    Encoding.FLOAT64: (float, -sys.float_info.max, sys.float_info.max, "d"),
+}
+"""The exact type of a plain number, its bounds, and its code for `struct`."""
+_SCALARS: dict[int, int] = {
+    Form.BOOL: Encoding.INT8,
+    Form.INT32: Encoding.INT32,
+    Form.FLOAT: Encoding.FLOAT32,
+    Form.DOUBLE: Encoding.FLOAT64,
+}
+_PAIRS: dict[int, int] = {Form.INT32_PAIRS: Encoding.INT32, Form.FLOAT_PAIRS: Encoding.FLOAT32}
+
+
+def plain_entry(key: object, value: Any, form: int) -> Fields | None:
+    """Takes a str key with a finite number, a bool, a token or a list of pairs. None for all else."""
+    if _engine.compiled:
+        return _engine.native.plain_entry(key, value, form)
+    rows, cols, data = 1, 1, None
+    if form == Form.TOKEN:
+        encoding, data = int(Encoding.BYTES), _word(value)
+    elif encoding := _SCALARS.get(form, 0):
+        data = _numbers([value], encoding)
+    elif (encoding := _PAIRS.get(form, 0)) and _are_pairs(value):
+        rows, cols, data = len(value), 2, _numbers([item for pair in value for item in pair], encoding)
+    word = _word(key)
+    return None if word is None or data is None else (word, encoding, rows, cols, data)
+
+
+def _word(text: object) -> bytes | None:
+    try:
+        word = text.encode() if type(text) is str else b""
+    except UnicodeEncodeError:
+        return None
+    return word if word and not word.translate(None, WORD_BYTES) else None
+
+
+def _are_pairs(value: object) -> bool:
+    return type(value) is list and all(type(pair) in (tuple, list) and len(pair) == 2 for pair in value)
+
+
+def _numbers(items: list[Any], encoding: int) -> bytes | None:
+    plain, low, high, code = _NUMBERS[encoding]
+    if all(type(item) is plain and low <= item <= high for item in items):
+        return struct.pack(f"<{len(items)}{code}", *items)
+    return None

@@ -42,6 +42,8 @@ class TokenCodec(KindCodec):
         if not self._is_even(batch) or b"  " in spaced or spaced.translate(None, _LEGAL):
             return None
         lines = b"\n".join([*batch.data, b""]).splitlines(keepends=True)
+        if not self.kind.rank:
+            return lines if all(batch.data) and spaced.count(b" ") == len(lines) + 1 else None
         return lines if [line.count(b" ") + (line != b"\n") for line in lines] == batch.rows else None
 
     def _check(self, value: Packed) -> None:

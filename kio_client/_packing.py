@@ -99,6 +99,8 @@ def _numbers(encoding: E, value: object, rank: int) -> NDArray[Any]:
 
 def _items(value: Any, wanted: str) -> list[Any]:
     """The items of an ordered collection. A str is one too, but never the one that was meant."""
+    if type(value) is tuple:
+        return list(value)
     if type(value) is list or type(value := unrolled(value)) is list:
         return value
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Set | Mapping):

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from kio_client._backend import Detail, OpenTable
-from kio_client._batch import Batch, Packed
+from kio_client._batch import Batch, Encoding, Packed
 from kio_client._compat.lists import AS_LIST
 from kio_client._errors import KioError
 from kio_client._keys import to_text, to_texts
@@ -30,6 +31,7 @@ _ENTRY_BYTES = 200
 
 _COPIERS: dict[str, Callable[[Any], Any]] = {
     **{kind: AS_LIST[kind] for kind in AS_LIST.keys() - {"int32_vector_vector"}},
+    "double_matrix": np.ndarray.copy,
     "float_vector": np.ndarray.copy,
     "double_vector": np.ndarray.copy,
     "token_vector": list.copy,
@@ -66,7 +68,7 @@ def hold(table: OpenTable, kind: Kind) -> dict[str | bytes, Any]:
     try:
         with closing(table.scan(Detail.VALUES)) as batches:
             for batch in batches:
-                size += sum(map(len, batch.data)) + _ENTRY_BYTES * len(batch)
+                size += _held_bytes(batch, kind) + _ENTRY_BYTES * len(batch)
                 count += len(batch)
                 if size * len(table) > HELD_BYTES * count or size > _SMALL_BYTES * count:
                     return {}
@@ -76,6 +78,12 @@ def hold(table: OpenTable, kind: Kind) -> dict[str | bytes, Any]:
     except KioError:
         return {}
     return held
+
+
+def _held_bytes(batch: Batch, kind: Kind) -> int:
+    if kind.encodings[0] == Encoding.FLOAT64:  # They may be stored as floats, or compressed.
+        return 8 * sum(map(mul, batch.rows, batch.cols))
+    return sum(map(len, batch.data))
 
 
 def _values(batch: Batch, kind: Kind) -> Iterable[Any]:

@@ -38,6 +38,8 @@ class Form(IntEnum):
     DOUBLE = 11
     INT32_PAIRS = 12
     FLOAT_PAIRS = 13
+    RAGGED = 14
+    POSTERIOR = 15
 
 
 class Scan(NamedTuple):
@@ -109,6 +111,7 @@ WORD_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0xFF)])
 _WORD = b"[%b]+" % re.escape(WORD_BYTES)
 _KEY = re.compile(rb"(%b) " % _WORD)
 _TAG = re.compile(rb"[\x01\x04]")
+_COUNT = re.compile(rb"\x04(.{4})", re.DOTALL)
 _NOT_AUDIO = rb"(?!RIF[FX]|NIST_1A)"  # the header of an audio file can begin like a line of text
 _REALS = {b"F": (Encoding.FLOAT32, 4), b"D": (Encoding.FLOAT64, 8)}
 
@@ -165,6 +168,18 @@ def _tagged(encoding: int, cols: int, view: memoryview, head: re.Match[bytes]) -
     return found[0]._replace(data=bytes(items)), found[1]
 
 
+def _nested(encoding: int, words: int, view: memoryview, head: re.Match[bytes]) -> _Found:
+    rows, at, counts, items = _int(head[1]), head.end(), [], []
+    for _ in range(rows):
+        count = _COUNT.match(view[at:])
+        if not (count and (row := _tagged(Encoding.INT32, words, view[at:], count))):
+            return None
+        counts.append(count[1])
+        items.append(row[0].data)
+        at += row[1]
+    return None if rows < 0 else (Packed(encoding, rows, 1, b"".join([*counts, *items])), at)
+
+
 def _scalar(encoding: int, view: memoryview, head: re.Match[bytes]) -> _Found:
     return Packed(encoding, 1, 1, head[1]), head.end()
 
@@ -193,7 +208,7 @@ def _binary(pattern: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"\0B" + pattern, re.DOTALL)
 
 
-_TAGGED = _binary(rb"\x04(.{4})")
+_TAGGED = _binary(_COUNT.pattern)
 _NUMBER_LINE = re.compile(rb"([-+.\w]+) ?\n")
 _BINARY_REALS: list[_Pattern] = [
     (_TAGGED, partial(_scalar, Encoding.FLOAT32)),
@@ -208,6 +223,8 @@ _OBJECTS: dict[int, list[_Pattern]] = {
     Form.INT32_VECTOR: [(_TAGGED, partial(_tagged, Encoding.TAGGED_INT32, 1))],
     Form.INT32_PAIRS: [(_TAGGED, partial(_tagged, Encoding.INT32, 2))],
     Form.FLOAT_PAIRS: [(_TAGGED, partial(_tagged, Encoding.FLOAT32, 2))],
+    Form.RAGGED: [(_TAGGED, partial(_nested, Encoding.RAGGED_INT32, 1))],
+    Form.POSTERIOR: [(_TAGGED, partial(_nested, Encoding.POSTERIOR, 2))],
     Form.INT32: [
         (_TAGGED, partial(_scalar, Encoding.INT32)),
         (_NUMBER_LINE, partial(_number, Encoding.INT32, "i4")),

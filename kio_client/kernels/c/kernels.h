@@ -19,7 +19,19 @@
 #endif
 
 /* As in tables.proto. */
-typedef enum { FLOAT32 = 1, FLOAT64, INT32, INT8, BYTES, CM, CM2, CM3, TAGGED_INT32 } Encoding;
+typedef enum {
+    FLOAT32 = 1,
+    FLOAT64,
+    INT32,
+    INT8,
+    BYTES,
+    CM,
+    CM2,
+    CM3,
+    TAGGED_INT32,
+    RAGGED_INT32 = 14,
+    POSTERIOR,
+} Encoding;
 
 /* Numbers in an archive lie at any address. */
 #define UNALIGNED __attribute__((aligned(1), may_alias))

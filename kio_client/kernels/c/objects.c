@@ -82,6 +82,16 @@ static bool read_pairs(Cursor *cursor, Object *object, Encoding encoding) {
     return read_tagged(cursor, object, encoding, 4);
 }
 
+/* Each row is a list of its own. */
+static bool read_nested(Cursor *cursor, Object *object, Encoding encoding) {
+    if (!read_count(cursor, &object->rows)) return false;
+    Cursor ahead = *cursor;
+    Object row = {.cols = words_of_item(encoding)};
+    for (int64_t i = 0; i < object->rows; i++)
+        if (!read_tagged(&ahead, &row, INT32, 4)) return false;
+    return read_data(cursor, object, encoding, ahead.at - cursor->at);
+}
+
 static bool read_real(Cursor *cursor, Object *object) {
     if (ACCEPT(cursor, "\4")) return read_reals(cursor, object, FLOAT32);
     return ACCEPT(cursor, "\10") && read_reals(cursor, object, FLOAT64);
@@ -140,6 +150,8 @@ static bool read_form(Cursor *cursor, Form form, Object *object) {
     case FORM_INT32: return ACCEPT(cursor, "\4") && read_data(cursor, object, INT32, 4);
     case FORM_INT32_PAIRS: return read_pairs(cursor, object, INT32);
     case FORM_FLOAT_PAIRS: return read_pairs(cursor, object, FLOAT32);
+    case FORM_RAGGED: return read_nested(cursor, object, RAGGED_INT32);
+    case FORM_POSTERIOR: return read_nested(cursor, object, POSTERIOR);
     case FORM_FLOAT:
     case FORM_DOUBLE: return read_real(cursor, object);
     case FORM_BOOL: return read_bool(cursor, object);

@@ -18,6 +18,8 @@ typedef enum {
     FORM_DOUBLE,
     FORM_INT32_PAIRS,
     FORM_FLOAT_PAIRS,
+    FORM_RAGGED,
+    FORM_POSTERIOR,
 } Form;
 
 /* The bytes that are yet to be read. */
@@ -33,6 +35,9 @@ typedef struct {
     size_t size;
     Number number; /* in place of `data`, which is then NULL, if it was stored as text */
 } Object;
+
+/* Of a nested list: how many 4-byte words make an item. */
+static inline int words_of_item(Encoding encoding) { return encoding == POSTERIOR ? 2 : 1; }
 
 /* Each moves the cursor past what it names. If that is not there it returns false, with the cursor anywhere.
  */

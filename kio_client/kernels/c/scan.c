@@ -36,6 +36,24 @@ static inline PyObject *untagged(const Object *object, size_t width) {
     return data;
 }
 
+/* Stored, each row's count stands before its items. Packed, all the counts come first. */
+static PyObject *counts_first(const Object *object) {
+    size_t words = object->size / 5, rows = object->rows, row = 0, item = rows;
+    PyObject *data = PyBytes_FromStringAndSize(NULL, 4 * words);
+    if (!data) return NULL;
+    any_i32 *out = (any_i32 *)PyBytes_AsString(data);
+    for (size_t i = 0, next_count = 0; i < words; i++) {
+        int32_t word = *(const any_i32 *)(object->data + 5 * i + 1);
+        if (item == words || (i == next_count && row < rows)) {
+            out[row++] = word;
+            next_count += 1 + (size_t)word * words_of_item(object->encoding);
+        } else {
+            out[item++] = word;
+        }
+    }
+    return data;
+}
+
 static PyObject *data_of(const Scan *scan, const Object *object) {
     const uint8_t *base = scan->bytes.buf;
     if (!object->data) return PyBytes_FromStringAndSize((const char *)&object->number, object->size);
@@ -44,6 +62,8 @@ static PyObject *data_of(const Scan *scan, const Object *object) {
     case FORM_INT8_VECTOR: return untagged(object, 1);
     case FORM_INT32_PAIRS:
     case FORM_FLOAT_PAIRS: return untagged(object, 4);
+    case FORM_RAGGED:
+    case FORM_POSTERIOR: return counts_first(object);
     default: return slice_of(scan->view, base, object->data - base, object->size);
     }
 }

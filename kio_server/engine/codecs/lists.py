@@ -189,6 +189,7 @@ class _NestedCodec(_ListCodec):
 
 
 class RaggedCodec(_NestedCodec):
+    form = kernels.Form.RAGGED
     width = 1
 
     def _parse(self, line: bytes) -> Packed:
@@ -204,6 +205,7 @@ class RaggedCodec(_NestedCodec):
 
 
 class PosteriorCodec(_NestedCodec):
+    form = kernels.Form.POSTERIOR
     width = 2
 
     def _parse(self, line: bytes) -> Packed:

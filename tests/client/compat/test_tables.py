@@ -176,6 +176,17 @@ def test_a_table_held_in_memory_gives_the_same_fresh_values(place, monkeypatch, 
     assert ("a" in reader, "b" in reader) == (True, False)
 
 
+def test_a_table_is_held_by_the_size_that_it_expands_to(place, monkeypatch):
+    monkeypatch.setattr(held, "FIRST_LOOKUPS", 0)
+    monkeypatch.setattr(held, "HELD_BYTES", 20_000)
+    with kio.create("x.ark", "compressed_matrix") as writer:
+        writer["a"] = np.ones((100, 50))
+    for name, is_held in ("Float", True), ("Double", False):
+        reader = getattr(kio, f"RandomAccess{name}MatrixReader")(place.path("x.ark"))
+        assert reader["a"].shape == (100, 50)
+        assert bool(reader._held) == is_held
+
+
 @pytest.mark.parametrize("options", ["scp", "scp,p"])
 @pytest.mark.parametrize("last_line", ["", "broken absent.txt\n"])
 def test_holding_hides_no_fault(place, options, last_line):

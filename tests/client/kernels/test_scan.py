@@ -46,6 +46,17 @@ OBJECTS = [
     (Form.INT32_PAIRS, b"\0B" + count(1) + b"\4abcd\4efgh", (Encoding.INT32, 1, 2, b"abcdefgh")),
     (Form.FLOAT_PAIRS, b"\0B" + count(1) + b"\4abcd\4efgh", (Encoding.FLOAT32, 1, 2, b"abcdefgh")),
     (Form.FLOAT_PAIRS, b"\0B" + count(0), (Encoding.FLOAT32, 0, 2, b"")),
+    (Form.RAGGED, b"\0B" + count(0), (Encoding.RAGGED_INT32, 0, 1, b"")),
+    (
+        Form.RAGGED,
+        b"\0B" + b"".join(map(count, (3, 0, 2, 7, -8, 0))),
+        (Encoding.RAGGED_INT32, 3, 1, struct.pack("<5i", 0, 2, 0, 7, -8)),
+    ),
+    (
+        Form.POSTERIOR,
+        b"\0B" + b"".join(map(count, (2, 1, 7, 8, 1, 9, 10))),
+        (Encoding.POSTERIOR, 2, 1, struct.pack("<6i", 1, 1, 7, 8, 9, 10)),
+    ),
     (Form.BOOL, b"\0BT", (Encoding.INT8, 1, 1, b"\1")),
     (Form.BOOL, b"\0BF", (Encoding.INT8, 1, 1, b"\0")),
     (Form.INT8_VECTOR, b"\0B" + count(2) + b"\1\5\1\xfe", (Encoding.INT8, 2, 1, b"\5\xfe")),
@@ -118,6 +129,10 @@ def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(engine, form, store
         (Form.INT8_VECTOR, b"k \0B" + count(1) + count(1)),
         (Form.BLOB, b"k \0B\x14\x11\x22\x20" + b"\xff" * 8),
         (Form.INT32_PAIRS, b"k \0B" + count(1) + count(1) + b"next "),
+        (Form.RAGGED, b"k \0B" + count(-1)),
+        (Form.RAGGED, b"k \0B" + count(1) + count(-1)),
+        (Form.RAGGED, b"k \0B" + count(1) * 4),
+        (Form.POSTERIOR, b"k \0B" + count(2**31 - 1) * 3),
         (Form.FLOAT_PAIRS, b"k \0B" + count(1) * 4),
         *[
             (Form.INT32, b"k %b\n" % line)

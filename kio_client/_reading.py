@@ -17,7 +17,7 @@ from kio_client._keys import to_texts
 from kio_client._options import Options
 from kio_client._routing import Specifiers, load_batch, read_batches
 from kio_client._specifiers import PathLike
-from kio_client._unpacking import unpack, unpack_groups
+from kio_client._unpacking import group_size, unpack
 
 Entry = tuple[str, Any]
 
@@ -46,10 +46,19 @@ def log_skipped(batch: Batch) -> None:
 
 
 def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
+    """A batch's entries, a few small ones or a large one at a time. An error follows the good entries."""
     log_skipped(batch)
-    keys = iter(to_texts(batch.keys))
-    for values in unpack_groups(batch, cast):
-        yield list(zip(islice(keys, len(values)), values, strict=True))
+    entries = zip(to_texts(batch.keys), unpack(batch, cast), strict=True)
+    step = group_size(batch)
+    for _ in range(0, len(batch), step):
+        group: list[Entry] = []
+        try:
+            group += islice(entries, step)
+        except KioError:
+            yield group
+            raise
+        yield group
+    batch.data.clear()  # so that the next read can have the same memory
 
 
 class Reader:
@@ -88,6 +97,7 @@ class Reader:
                 raise
 
     def close(self) -> None:
+        """If another thread is waiting for an entry, this waits with it."""
         with self._lock:
             self._end(UsageError("the reader is closed"))
 
@@ -100,7 +110,6 @@ class Reader:
     def _first_of_next_group(self) -> Entry:
         if self._failure:
             raise type(self._failure)(*self._failure.args)
-        self._ready = iter(())
         while not (group := next(self._groups, None)):
             batch = next(self._batches)
             self.skipped += len(batch.skipped)

@@ -6,8 +6,8 @@ Packed data may come off a network, so its size is checked against its shape bef
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain, pairwise, repeat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, islice, pairwise, repeat
 from operator import mul
 from typing import Any
 
@@ -27,8 +27,7 @@ SAMPLE_RATE = struct.Struct("<I")
 POSTERIOR_ITEM = struct.Struct("<if")
 _AUDIO_INFO = struct.Struct("<III")
 
-_GROUP_NUMBERS, _GROUP_VALUES = 32 << 10, 512
-"""A group stays in the processor's cache, and is too small to set off the garbage collector."""
+_GROUP_NUMBERS, _GROUP_VALUES = 16 << 10, 256
 
 _STORED: dict[int, tuple[int, np.dtype[Any]]] = {
     E.FLOAT32: (0, np.dtype("<f4")),
@@ -45,33 +44,35 @@ _STORED: dict[int, tuple[int, np.dtype[Any]]] = {
 def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
     """The values of a batch. With `cast`, floats take the kind's precision rather than the stored one.
 
-    A malformed entry raises DataError, after the values before it.
+    Most are made only when asked for. A malformed entry raises DataError, after the values before it.
     """
-    return chain.from_iterable(unpack_groups(batch, cast))
-
-
-def unpack_groups(batch: Batch, cast: bool) -> Iterator[list[Any]]:
-    """As `unpack`, a few values at a time, so that each group reuses the memory of one that was dropped."""
-    if not (count := len(batch.keys)):
+    if not batch.keys:
         return
-    kind = kind_named(batch.kind)
-    step = (
-        1 if kind.name in _SINGLY else _GROUP_NUMBERS * count // (sum(map(mul, batch.rows, batch.cols)) + 1)
-    )
-    step = min(max(step, 1), _GROUP_VALUES)
-    for start in range(0, count, step):
-        group = batch if step >= count else batch.slice(start, start + step)
-        try:
-            values = _unpacked(group, kind, cast)
-        except DataError:
-            yield from _one_at_a_time(group, kind, cast)  # finds the entry at fault
-        else:
-            yield values
+    kind, done = kind_named(batch.kind), 0
+    try:
+        for value in _values(batch, kind, cast):
+            yield value
+            done += 1
+    except DataError:  # Going on one at a time finds the entry at fault.
+        for key, packed in islice(zip(batch.keys, batch.values(), strict=True), done, None):
+            try:
+                yield unpack_one(kind, packed, cast)
+            except DataError as error:
+                raise (located(error, f"key {quoted(key)}") if key else error) from None
+
+
+def group_size(batch: Batch) -> int:
+    """How many values may be made at once, and neither leave the cache nor set off the garbage collector."""
+    if batch.kind in _SINGLY:
+        return 1
+    numbers = sum(map(mul, batch.rows, batch.cols)) + 1
+    return min(1 + _GROUP_NUMBERS * len(batch) // numbers, _GROUP_VALUES)
 
 
 def unpack_one(kind: Kind, value: Packed, cast: bool = True) -> Any:
     encoding, rows, cols, data = value
-    return _unpacked(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)[0]
+    [unpacked] = _values(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)
+    return unpacked
 
 
 def unpack_into(value: Packed, out: NDArray[Any]) -> None:
@@ -91,23 +92,15 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
     elif encoding in COMPRESSED and out.flags.c_contiguous and out.dtype == np.float32:
         kernels.expand(encoding, data, out.reshape(shape))
     else:
-        out[...] = kernels.arrays([encoding], [rows], [cols], [data], 2)[0].reshape(out.shape)
+        out[...] = next(kernels.arrays([encoding], [rows], [cols], [data], 2)).reshape(out.shape)
 
 
-def _unpacked(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+def _values(batch: Batch, kind: Kind, cast: bool) -> Iterable[Any]:
     if foreign := set(batch.encodings).difference(kind.encodings):
         raise DataError(f"a {kind.name} cannot have encoding {min(foreign)}")
     if kind.name in _SINGLY:
-        return list(map(_SINGLY[kind.name], batch.values()))
+        return map(_SINGLY[kind.name], batch.values())
     return _IN_BULK.get(kind.name, _arrays)(batch, kind, cast)
-
-
-def _one_at_a_time(batch: Batch, kind: Kind, cast: bool) -> Iterator[list[Any]]:
-    for key, value in zip(batch.keys, batch.values(), strict=True):
-        try:
-            yield [unpack_one(kind, value, cast)]
-        except DataError as error:
-            raise (located(error, f"key {quoted(key)}") if key else error) from None
 
 
 def _require(sound: bool) -> None:
@@ -123,16 +116,18 @@ def _stored(value: Packed) -> NDArray[Any]:
     return np.ndarray((rows, cols), dtype, data, start)
 
 
-def _arrays(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+def _arrays(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
     if kind.name.endswith("pair_vector"):
         _require(set(batch.cols) == {2})
     arrays = kernels.arrays(batch.encodings, batch.rows, batch.cols, batch.data, kind.rank)
     if cast and kind.encodings[0] == E.FLOAT64:
-        return [array.astype(np.float64, copy=False) for array in arrays]
-    if cast and E.FLOAT64 in batch.encodings:
-        with np.errstate(all="ignore"):  # As in Kaldi, narrowing is a plain cast.
-            return [array.astype(np.float32, copy=False) for array in arrays]
-    return arrays
+        return (array.astype(np.float64, copy=False) for array in arrays)
+    return map(_narrowed, arrays) if cast and E.FLOAT64 in batch.encodings else arrays
+
+
+def _narrowed(array: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(all="ignore"):  # As in Kaldi, it is a plain cast.
+        return array.astype(np.float32, copy=False)
 
 
 def _scalars(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
@@ -145,8 +140,7 @@ def _scalars(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
         _require(not (numbers & ~1).any())
         numbers = numbers.view(np.bool_)
     elif cast and kind.name == "float":
-        with np.errstate(all="ignore"):
-            numbers = numbers.astype(np.float32)
+        numbers = _narrowed(numbers)
     scalars: list[Any] = numbers.tolist()
     return scalars
 
@@ -163,19 +157,20 @@ def _tokens(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
     return tokens
 
 
-def _token_vectors(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
-    vectors = [line.split(" ") if line else [] for line in _lines(batch)]
-    _require(list(map(len, vectors)) == list(batch.rows))
-    return vectors
+def _token_vectors(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+    for line, count in zip(_lines(batch), batch.rows, strict=True):
+        tokens = line.split(" ") if line else []
+        _require(len(tokens) == count)
+        yield tokens
 
 
-def _blobs(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
+def _blobs(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
     _require(list(map(len, batch.data)) == list(batch.rows))
-    return list(map(bytes, batch.data))
+    return map(bytes, batch.data)
 
 
-def _shapes(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
-    return list(map(tuple.__new__, repeat(MatrixShape), zip(batch.rows, batch.cols, strict=True)))
+def _shapes(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+    return map(tuple.__new__, repeat(MatrixShape), zip(batch.rows, batch.cols, strict=True))
 
 
 def _htk_matrix(value: Packed) -> tuple[NDArray[np.float32], HtkHeader]:
@@ -209,7 +204,7 @@ def _cut(items: list[Any], counts: Sequence[int]) -> list[list[Any]]:
 def _vectors(encoding: E, lengths: Sequence[int], data: Buffer) -> list[NDArray[Any]]:
     """Vectors of 4-byte numbers that lie end to end."""
     pieces = kernels.split(data, [4 * length for length in lengths])
-    return kernels.arrays([encoding] * len(pieces), lengths, [1] * len(pieces), pieces, 1)
+    return list(kernels.arrays(repeat(encoding), lengths, repeat(1), pieces, 1))
 
 
 def _int32_vectors(value: Packed) -> list[NDArray[np.int32]]:
@@ -231,7 +226,7 @@ def _gauss_post(value: Packed) -> list[list[tuple[int, NDArray[np.float32]]]]:
     return _cut(list(zip(heads[::2], vectors, strict=True)), counts)
 
 
-_IN_BULK: dict[str, Callable[[Batch, Kind, bool], list[Any]]] = {
+_IN_BULK: dict[str, Callable[[Batch, Kind, bool], Iterable[Any]]] = {
     "matrix_shape": _shapes,
     "int32": _scalars,
     "float": _scalars,
@@ -251,4 +246,3 @@ _SINGLY: dict[str, Callable[[Packed], Any]] = {
     "wave": _wave,
     "wave_info": _wave_info,
 }
-"""Each is made when it is asked for: a batch's worth of small objects would keep the collector busy."""

@@ -201,8 +201,8 @@ class Writer:
     async def __aenter__(self) -> Writer:
         return self
 
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await (self.close() if error_type is None else self.abort())
+    async def __aexit__(self, *error: Any) -> None:
+        await _threads.run(lambda: self._writer.__exit__(*error))
 
 
 class _Opening(Generic[_Handle]):

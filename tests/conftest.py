@@ -33,6 +33,16 @@ def kaldi():
 
 
 @pytest.fixture
+def page_cache(tmp_path):
+    with (tmp_path / "probe").open("w+b", buffering=0) as file:
+        file.write(b"x")
+        try:
+            os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+        except OSError:
+            pytest.xfail("this file system cannot tell what it has in memory, so nothing is at hand")
+
+
+@pytest.fixture
 def serve():
     """`serve(root, *flags)` starts a Server that ends with the test."""
     servers = []

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
@@ -49,22 +50,21 @@ def split(payload: Buffer, sizes: Sequence[int]) -> list[Buffer]:
 
 
 def arrays(
-    encodings: Sequence[int], rows: Sequence[int], cols: Sequence[int], data: Sequence[Buffer], rank: int
-) -> list[NDArray[Any]]:
+    encodings: Iterable[int], rows: Iterable[int], cols: Iterable[int], data: Iterable[Buffer], rank: int
+) -> Iterator[NDArray[Any]]:
     """An owned, writable array of shape `(rows, cols)[:rank]` for each entry.
 
+    Each is made when it is asked for, and so gets the memory of a dropped one, still in the cache.
     Raises DataError if an entry is no array of numbers, or its size disagrees with its shape.
     """
     if _engine.compiled and _NUMPY_API:
-        made = _engine.native.arrays(
-            _NUMPY_API, _DTYPES, list(encodings), list(rows), list(cols), list(data), rank
-        )
-        if len(made) == len(data):
-            return made
-    return [_array(*entry, rank) for entry in zip(encodings, rows, cols, data, strict=True)]
+        make = partial(_engine.native.array, _NUMPY_API, _DTYPES, _array, rank)
+    else:
+        make = partial(_array, rank)
+    return map(make, encodings, rows, cols, data)
 
 
-def _array(encoding: int, rows: int, cols: int, data: Buffer, rank: int) -> NDArray[Any]:
+def _array(rank: int, encoding: int, rows: int, cols: int, data: Buffer) -> NDArray[Any]:
     if not (0 <= rows < 1 << 31 and 0 <= cols < 1 << 31) or (rank == 1 and cols != 1):
         raise DataError(f"{rows} x {cols} is not the shape of a {'vector' if rank == 1 else 'matrix'}")
     shape = (rows, cols)[:rank]

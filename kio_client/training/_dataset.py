@@ -17,7 +17,7 @@ from kio_client._errors import DataError, UsageError
 from kio_client._numbers import floats
 from kio_client._options import Options
 from kio_client._routing import load_batch, read_batches
-from kio_client._specifiers import is_specifier
+from kio_client._specifiers import is_specifier, names_table
 from kio_client.training._column import MATRICES, Column, values_of
 from kio_client.training._corpus import Corpus
 from kio_client.training._fields import DataDir, Field, Specs, names
@@ -289,7 +289,7 @@ def _is_table(source: Any) -> bool:
     if isinstance(source, list | tuple):
         return any(isinstance(item, str | os.PathLike) for item in source)
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-    return is_specifier(name) or name.endswith((".ark", ".scp"))
+    return names_table(name)
 
 
 def _scope(source: Any, by: Scope | None) -> Scope:

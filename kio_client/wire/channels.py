@@ -27,6 +27,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
 ]
+_LONGEST_DEADLINE = 1e8
+"""Seconds. grpc takes infinity for a time long past."""
 _HANG_UP = re.compile("Socket closed|reset by peer|Broken pipe")
 _REFUSALS: dict[grpc.StatusCode, type[KioError]] = {
     grpc.StatusCode.UNAUTHENTICATED: AccessError,
@@ -85,7 +87,7 @@ class Channel:
         try:
             with Wait():
                 answer: bytes = self._method(method, "unary_unary")(
-                    request, self._options.silence_timeout, self._metadata
+                    request, min(self._options.silence_timeout, _LONGEST_DEADLINE), self._metadata
                 )
         except grpc.RpcError as error:
             _cancellation.check()

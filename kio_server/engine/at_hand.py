@@ -16,44 +16,48 @@ from kio_server.engine.files import File
 from kio_server.engine.limits import Limits
 from kio_server.engine.objects import Decoder
 
+_PAGE = 4096
+
 
 class AtHand:
     """For one table. Threads may share it."""
 
     def __init__(self, kind: str, limits: Limits) -> None:
         self._kind = kind
-        self._largest_read = min(MESSAGE_BYTES, limits.max_entry_bytes, limits.max_inflight_bytes)
-        self._first_read = 4096
-        """Grows to fit the entries. No file says how long one is, and a script may leave wide gaps."""
+        self._budget = min(MESSAGE_BYTES, limits.max_entry_bytes, limits.max_inflight_bytes)
+        self._first_read = _PAGE
+        """Follows the larger entries of late. No file says how long one is, and a script may leave gaps."""
 
     def read(self, keys: Iterable[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
-        """The first of these entries, as many as fit in a message. Raises ChangedError."""
+        """The first of these entries, as many as a message's worth of reads gives. Raises ChangedError."""
         decoder, batch = Decoder(self._kind, Detail.VALUES), Batch()
         files: set[File] = set()
-        budget = self._largest_read
+        budget = self._budget
         for key, (catalog, row) in zip(keys, places, strict=False):
             file, offset, room = catalog.stored_at(row)
-            if not (file and self._take(decoder, batch, file, offset, min(room, budget))):
+            if not (file and (held := self._take(decoder, batch, file, offset, min(room, budget)))):
                 break
             batch.keys.append(key)
-            budget -= len(batch.data[-1])
+            budget -= held
             files.add(file)
         for file in files:
             file.check()  # after the reads, so that a change during them is seen
         return decoder.finish(batch)
 
-    def _take(self, decoder: Decoder, batch: Batch, file: File, offset: int, room: int) -> bool:
+    def _take(self, decoder: Decoder, batch: Batch, file: File, offset: int, room: int) -> int:
+        """Returns the size of the read that holds the entry, or 0 if it is not at hand."""
         size = min(self._first_read, room)
         while (view := file.read_cached(offset, size)) and (form := decoder.form_of(view)):
-            encodings, rows, cols, data = kernels.scan_objects(view, (0,), form)
+            final = offset + len(view) == file.size
+            encodings, rows, cols, data = kernels.scan_objects(view, (0,), form, final)
             if data:
                 batch.encodings += encodings
                 batch.rows += rows
                 batch.cols += cols
                 batch.data += data
-                self._first_read = max(self._first_read, size)
-                return True
+                self._first_read = max(_PAGE + len(data[0]) * 3 // 2, self._first_read * 15 // 16)
+                return size
             if size == room or len(view) < size:
                 break
             size = min(2 * size, room)
-        return False
+        return 0

@@ -6,7 +6,7 @@ from functools import partial
 
 from kio_client._backend import TableRef
 from kio_client._errors import ChangedError, MissingFileError
-from kio_server.engine.cache import Cache
+from kio_server.engine.cache import Cache, lookups
 from kio_server.engine.limits import Limits
 from kio_server.engine.recordings import Recordings
 from kio_server.engine.sites.base import Site
@@ -40,4 +40,7 @@ class Shelf:
     def ready(self, site: Site, ref: TableRef, version: bytes) -> Table | None:
         """The table, if it is open at this version. It waits for nothing."""
         table = self._tables.peek((site.scope, ref))
-        return table if table is not None and table.is_ready_at(version) else None
+        if table is None or not table.is_ready_at(version):
+            return None
+        lookups["tables", "hit"] += 1
+        return table

@@ -215,8 +215,9 @@ class Table:
 
         reader = EntryReader(self._site, decoder, self._ref.permissive, Keep.NOTHING)
         with closing(read_script(script, self._site.limits)) as pieces:
-            for batch in reader.batches(stretches(pieces)):
-                yield batch, done + reader.done
+            for stretch in stretches(pieces):  # no batch waits for the next piece, since a pipe may stall
+                for batch in reader.batches([stretch]):
+                    yield batch, done + reader.done
 
     def _open_script(self, member: Member) -> File | Stream:
         if member.filename.offset is not None:

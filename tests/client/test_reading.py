@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import sys
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -297,3 +298,10 @@ def test_pipes_fifos_and_stdin(tmp_path, monkeypatch):
 def test_bad_specifiers(spec):
     with pytest.raises(kio.UsageError):
         list(kio.read(spec))
+
+
+def test_a_piped_script_that_stalls_holds_back_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_table("x.ark", table := matrices(3), "x.scp")
+    with kio.read("scp:cat x.scp; sleep 60; exit 1 |") as reader:
+        assert_same(islice(reader, 3), table)

@@ -1,4 +1,4 @@
-/* Makes the arrays of a batch: allocates them all through numpy, then fills them all without the GIL. */
+/* Makes the array of an entry. It is called once for each, so it is kept short. */
 #include "compressed.h"
 
 /* A call of numpy.empty costs more than a small array does. These parts of numpy's C API are the same in
@@ -17,18 +17,9 @@ typedef struct {
 } ArrayHead;
 
 typedef struct {
-    const Numpy *numpy;
-    PyObject *dtypes; /* a dict: for each encoding that makes an array, its dtype, as wide as WIDTHS says */
-    PyObject *encodings, *rows, *cols, *data;
-    int rank;
-} Batch;
-
-typedef struct {
-    Encoding encoding;
+    Py_ssize_t encoding, shape[2];
     Header header;
     Py_buffer data;
-    void *out;
-    size_t out_size;
 } Entry;
 
 /* The bytes of one number, as it is stored and as it is in the array. */
@@ -39,38 +30,14 @@ static const struct {
     [CM] = {0, 4},      [CM2] = {0, 4},     [CM3] = {0, 4},   [TAGGED_INT32] = {5, 4},
 };
 
-static bool has_shape(Entry *entry, Py_ssize_t rows, Py_ssize_t cols) {
-    size_t width = WIDTHS[entry->encoding].stored;
-    if (!width) return check_compressed(entry->encoding, &entry->data, rows, cols, &entry->header);
-    return (u128)(rows * cols) * width == (size_t)entry->data.len;
-}
-
-static PyObject *new_array(const Batch *batch, Py_ssize_t i, const Py_ssize_t shape[2], Entry *entry) {
-    PyObject *encoding = PyList_GetItem(batch->encodings, i);
-    PyObject *dtype = encoding ? PyDict_GetItemWithError(batch->dtypes, encoding) : NULL;
-    if (!dtype) return NULL;
-    PyObject *array = batch->numpy->new_array(batch->numpy->array_type, Py_NewRef(dtype), batch->rank, shape,
-                                              NULL, NULL, 0, NULL);
-    if (array) entry->out = ((ArrayHead *)array)->data;
-    return array;
-}
-
-/* Appends an unfilled array for entry i and holds its data. False, perhaps with an exception set, if not. */
-static bool prepare(const Batch *batch, Py_ssize_t i, Entry *entry, PyObject *arrays) {
-    Py_ssize_t encoding = int_at(batch->encodings, i);
+static bool is_sound(Entry *entry, Py_ssize_t rank) {
+    Py_ssize_t encoding = entry->encoding, rows = entry->shape[0], cols = entry->shape[1];
     if (encoding < FLOAT32 || encoding > TAGGED_INT32 || encoding == BYTES) return false;
-    Py_ssize_t rows = int_at(batch->rows, i);
-    if (rows < 0 || rows > INT32_MAX) return false;
-    Py_ssize_t cols = int_at(batch->cols, i);
-    if (cols < 0 || cols > INT32_MAX || (batch->rank == 1 && cols != 1)) return false;
-    PyObject *data = PyList_GetItem(batch->data, i);
-    if (!data || PyObject_GetBuffer(data, &entry->data, PyBUF_SIMPLE) < 0) return false;
-    entry->encoding = encoding;
-    entry->out_size = (size_t)rows * cols * WIDTHS[encoding].out;
-    Py_ssize_t shape[2] = {rows, cols};
-    if (has_shape(entry, rows, cols) && list_push(arrays, new_array(batch, i, shape, entry))) return true;
-    PyBuffer_Release(&entry->data);
-    return false;
+    if (rows < 0 || rows > INT32_MAX || cols < 0 || cols > INT32_MAX) return false;
+    if (rank != 2 && (rank != 1 || cols != 1)) return false;
+    size_t width = WIDTHS[encoding].stored;
+    if (!width) return check_compressed(encoding, &entry->data, rows, cols, &entry->header);
+    return (u128)(rows * cols) * width == (size_t)entry->data.len;
 }
 
 static void untag(const uint8_t *restrict tagged, size_t count, int32_t *restrict out) {
@@ -78,37 +45,40 @@ static void untag(const uint8_t *restrict tagged, size_t count, int32_t *restric
     for (size_t i = 0; i < count; i++) out[i] = *(const any_i32 *)(tagged + 5 * i + 1);
 }
 
-static void fill(const Entry *entry) {
+static void fill(const Entry *entry, void *out) {
     const uint8_t *data = entry->data.buf;
-    if (entry->out_size == 0) return;
-    if (entry->encoding == TAGGED_INT32) untag(data, entry->out_size / 4, entry->out);
-    else if (WIDTHS[entry->encoding].stored) memcpy(entry->out, data, entry->out_size);
-    else expand(entry->encoding, entry->header, data + sizeof(Header), entry->out);
+    size_t size = (size_t)entry->shape[0] * entry->shape[1] * WIDTHS[entry->encoding].out;
+    if (size == 0) return;
+    PyThreadState *state = release_gil(size);
+    if (entry->encoding == TAGGED_INT32) untag(data, size / 4, out);
+    else if (WIDTHS[entry->encoding].stored) memcpy(out, data, size);
+    else expand(entry->encoding, entry->header, data + sizeof(Header), out);
+    acquire_gil(state);
 }
 
-PyObject *kio_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
-    Batch batch;
-    PyObject *api;
-    if (!PyArg_ParseTuple(args, "OO!O!O!O!O!i", &api, &PyDict_Type, &batch.dtypes, &PyList_Type,
-                          &batch.encodings, &PyList_Type, &batch.rows, &PyList_Type, &batch.cols,
-                          &PyList_Type, &batch.data, &batch.rank))
-        return NULL;
-    if (!(batch.numpy = PyCapsule_GetPointer(api, NULL))) return NULL;
-    if (batch.rank != 1 && batch.rank != 2) return PyList_New(0);
-    Py_ssize_t count = PyList_Size(batch.encodings), taken = 0;
-    Entry *entries = PyMem_Malloc(count * sizeof(Entry));
-    PyObject *arrays = entries ? PyList_New(0) : PyErr_NoMemory();
-    size_t work = 0;
-    while (arrays && taken < count && prepare(&batch, taken, entries + taken, arrays))
-        work += entries[taken++].out_size;
-    if (PyErr_Occurred()) {
-        Py_CLEAR(arrays);
-    } else {
-        PyThreadState *state = release_gil(work);
-        for (Py_ssize_t i = 0; i < taken; i++) fill(entries + i);
-        acquire_gil(state);
-    }
-    for (Py_ssize_t i = 0; i < taken; i++) PyBuffer_Release(&entries[i].data);
-    PyMem_Free(entries);
-    return arrays;
+enum { NUMPY, DTYPES, TWIN, RANK, ENCODING, ROWS, COLS, DATA, ARGUMENTS };
+
+static PyObject *make(PyObject *const *args, const Entry *entry, int rank) {
+    const Numpy *numpy = PyCapsule_GetPointer(args[NUMPY], NULL);
+    PyObject *dtype = numpy ? PyObject_GetItem(args[DTYPES], args[ENCODING]) : NULL;
+    if (!dtype) return NULL;
+    PyObject *array = numpy->new_array(numpy->array_type, dtype, rank, entry->shape, NULL, NULL, 0, NULL);
+    if (array) fill(entry, ((ArrayHead *)array)->data);
+    return array;
+}
+
+/* To decline, it calls its twin itself. So `map` can drive it with no Python in between. */
+PyObject *kio_array(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count != ARGUMENTS) return PyErr_Format(PyExc_TypeError, "expected %d arguments", ARGUMENTS);
+    Py_ssize_t numbers[DATA];
+    for (int i = RANK; i < DATA; i++)
+        if ((numbers[i] = PyNumber_AsSsize_t(args[i], NULL)) == -1 && PyErr_Occurred()) return NULL;
+    Entry entry = {.encoding = numbers[ENCODING], .shape = {numbers[ROWS], numbers[COLS]}};
+    if (PyObject_GetBuffer(args[DATA], &entry.data, PyBUF_SIMPLE) < 0) return NULL;
+    PyObject *array = is_sound(&entry, numbers[RANK])
+                          ? make(args, &entry, numbers[RANK])
+                          : PyObject_CallFunctionObjArgs(args[TWIN], args[RANK], args[ENCODING], args[ROWS],
+                                                         args[COLS], args[DATA], NULL);
+    PyBuffer_Release(&entry.data);
+    return array;
 }

@@ -56,9 +56,10 @@ AVX2 static inline __m256 add_exact_share(__m256 start, __m256 rise, float steps
     return _mm256_fmadd_ps(rise, _mm256_set1_ps(1 / steps), start);
 }
 
-/* Three short passes overlap in the processor far better than one long one does. */
+/* Three short passes overlap in the processor far better than one long one does. A tile's worth of memory at
+ * `soon` is fetched meanwhile, since the processor does not foresee writes in this order. */
 AVX2 static inline void expand_tile(Segments s, const uint8_t *stored, size_t rows, size_t cols,
-                                    any_f32 *out) {
+                                    any_f32 *out, const any_f32 *soon) {
     uint64_t words[TILE_ROWS];
     __m256 codes[TILE_ROWS], highs[TILE_ROWS];
     transpose(stored, rows, words);
@@ -74,6 +75,7 @@ AVX2 static inline void expand_tile(Segments s, const uint8_t *stored, size_t ro
             halves[i + k] =
                 _mm256_cvtpd_ps(_mm256_cvtps_pd(starts[k]) + _mm256_cvtps_pd(halves[i + k]) * (1.0 / 63));
     for (int row = 0; row < TILE_ROWS; row++, out += cols) {
+        if (row % 2 == 0) __builtin_prefetch(soon + row * TILE_COLS, 1);
         __m256 code = codes[row];
         __m256 low = add_exact_share(s.start[0], s.rise[0] * code, 64);
         __m256 middle = add_exact_share(s.start[1], s.rise[1] * (code - 64), 128);
@@ -98,9 +100,10 @@ AVX2 bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out) 
         }
         for (size_t row = 0; row < rows; row += TILE_ROWS) {
             size_t top = MIN(row, rows - TILE_ROWS);
+            const any_f32 *next_rows = out + MIN(top + TILE_ROWS, rows - TILE_ROWS) * cols;
             for (size_t i = 0; i < tiles; i++)
                 expand_tile(segments[i], codes + lefts[i] * rows + top, rows, cols,
-                            out + top * cols + lefts[i]);
+                            out + top * cols + lefts[i], next_rows + lefts[i] * TILE_ROWS);
         }
     }
     return true;

@@ -51,7 +51,7 @@ def test_each_encoding_gives_an_owned_array(shape):
 )
 def test_an_entry_that_contradicts_itself_is_refused(encoding, rows, cols, size, rank, message):
     with pytest.raises(DataError, match=message):
-        arrays([Encoding.INT8, encoding], [1, rows], [1, cols], [b"\1", bytes(size)], rank)
+        list(arrays([Encoding.INT8, encoding], [1, rows], [1, cols], [b"\1", bytes(size)], rank))
 
 
 def test_split_gives_consecutive_slices():

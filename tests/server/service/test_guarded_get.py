@@ -1,6 +1,5 @@
 """`Get` answers from open tables and looks at no path, yet prefixes, confinement, limits and metrics hold."""
 
-import os
 from contextlib import suppress
 
 import grpc
@@ -10,6 +9,8 @@ import pytest
 from kio_client.wire import tables_pb2 as pb
 from tests.support.archives import matrices, write_table
 from tests.support.operation import call, connect, scrape
+
+pytestmark = pytest.mark.usefixtures("page_cache")
 
 KEY = b"utt00000"
 STORED = matrices(3)[KEY.decode()].tobytes()
@@ -42,16 +43,6 @@ class Client:
 
     def _call(self, method, request):
         return list(call(self._channel, method, request, metadata=self._metadata))
-
-
-@pytest.fixture(autouse=True)
-def needs_the_page_cache(tmp_path):
-    with (tmp_path / "probe").open("w+b", buffering=0) as file:
-        file.write(b"x")
-        try:
-            os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
-        except OSError:
-            pytest.skip("this file system cannot tell what it has in memory, so Get gives nothing")
 
 
 @pytest.fixture

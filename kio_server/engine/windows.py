@@ -85,8 +85,8 @@ class Windows:
                 self.extend(offset, short, wanted)
 
     def _read(self, offset: int, needed: int, wanted: int) -> None:
+        self._view, self._start = memoryview(b""), offset  # so that the read can have the same memory
         self._view = memoryview(self.source.read(offset, wanted))
-        self._start = offset
 
 
 class StreamWindows(Windows):

@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENVS ?= .venvs
 SOURCES := pyproject.toml setup.py $(wildcard kio_client/kernels/c/*)
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
+# The tests start hundreds of processes, and the frameworks are installed uncompiled.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-heavy lint proto proto-check bench soak fuzz clean
 
@@ -12,9 +14,8 @@ demo: $(VENVS)/demo/.ready
 test: $(VENVS)/test/.ready
 	$(VENVS)/test/bin/python $(PYTEST) -m "not heavy" $(ARGS)
 
-# The frameworks are installed uncompiled, so Python must be allowed to cache the small part that is imported.
 test-heavy: $(VENVS)/heavy/.ready
-	PYTHONDONTWRITEBYTECODE= $(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
+	$(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
 
 lint: $(VENVS)/lint/.ready
 	$(VENVS)/lint/bin/ruff check

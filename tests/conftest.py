@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from kio_server.engine.files import Descriptor
 from tests.support.places import AsyncPlace, Place
 from tests.support.servers import Server
 
@@ -37,7 +38,7 @@ def page_cache(tmp_path):
     with (tmp_path / "probe").open("w+b", buffering=0) as file:
         file.write(b"x")
         try:
-            os.preadv(file.fileno(), [bytearray(1)], 0, os.RWF_NOWAIT)
+            Descriptor(os.dup(file.fileno())).read_cached(0, 1)
         except OSError:
             pytest.xfail("this file system cannot tell what it has in memory, so nothing is at hand")
 

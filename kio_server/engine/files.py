@@ -6,6 +6,8 @@ that is cut under a mapping kills the process.
 
 from __future__ import annotations
 
+import ctypes
+import errno
 import itertools
 import os
 import resource
@@ -18,7 +20,11 @@ import numpy as np
 from kio_client._errors import ChangedError, from_os_error
 
 GZIP_MAGIC = b"\x1f\x8b"
-_NO_WAITING = getattr(os, "RWF_NOWAIT", 0)
+
+# By way of libc, since conda's Python is built without os.RWF_NOWAIT.
+_RWF_NOWAIT = 8
+_preadv2 = getattr(ctypes.CDLL(None, use_errno=True), "preadv2", None)
+_Iovec = ctypes.c_size_t * 2
 
 Stamp = tuple[int, int, int, int]
 """Tells two states of a path apart on one machine: device, inode, size and mtime."""
@@ -49,10 +55,13 @@ class Descriptor:
     def read_cached(self, offset: int, size: int) -> memoryview:
         """As much as the page cache holds. Raises OSError where the file system cannot tell (NFS)."""
         view = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
-        try:
-            return view[: os.preadv(self.number, [view], offset, _NO_WAITING)]
-        except BlockingIOError:
-            return view[:0]
+        if _preadv2 is None:
+            raise OSError(errno.ENOSYS, "no preadv2")
+        place = _Iovec(ctypes.addressof(ctypes.c_char.from_buffer(view)), size)
+        count = _preadv2(self.number, place, 1, ctypes.c_int64(offset), _RWF_NOWAIT)
+        if count < 0 and (code := ctypes.get_errno()) != errno.EAGAIN:
+            raise OSError(code, os.strerror(code))
+        return view[: max(count, 0)]
 
 
 _descriptors: OrderedDict[int, Descriptor] = OrderedDict()
@@ -136,7 +145,7 @@ class File:
         descriptor = Descriptor(self._opener(self.path))
         if stamp_of(os.fstat(descriptor.number)) != self.stamp:
             raise self._changed()
-        if _NO_WAITING and not self.is_near:
+        if not self.is_near:
             with suppress(OSError):
                 descriptor.read_cached(0, 1)
                 self.is_near = True

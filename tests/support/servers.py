@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import weakref
 
 KIO = [sys.executable, "-m", "kio_server.cli"]
 
@@ -22,6 +23,7 @@ class Server:
         self._command = [*prefix, *KIO, "serve", str(root), *map(str, flags)]
         self._env = {**os.environ, **(env or {})}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._log.close)
         self.port = port
         self.start()
 

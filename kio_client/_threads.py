@@ -23,8 +23,10 @@ _idle: list[SimpleQueue[Callable[[], object]]] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _in_thread(task: Callable[[], object]) -> None:
+def in_thread(task: Callable[[], object]) -> None:
     """Never queues behind other work. Unlike an executor it takes no lock, so a finalizer may call it."""
+    if sys.is_finalizing():
+        return
     try:
         inbox = _idle.pop()
     except IndexError:
@@ -57,7 +59,7 @@ class Job:
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         self._running.acquire()
         try:
-            _in_thread(partial(self._run, step, future))
+            in_thread(partial(self._run, step, future))
         except BaseException:
             self._running.release()
             raise
@@ -71,8 +73,7 @@ class Job:
             with self._running:
                 clean_up()
 
-        if not sys.is_finalizing():
-            _in_thread(follow)
+        in_thread(follow)
 
     def _run(self, step: Callable[[], _T], future: asyncio.Future[_T]) -> None:
         try:

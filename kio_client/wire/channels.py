@@ -7,24 +7,26 @@ import logging
 import os
 import re
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
 
-from kio_client import _cancellation
+from kio_client import _cancellation, _threads
 from kio_client._errors import AccessError, KioError, LimitError, UsageError, from_os_error
 from kio_client._options import Options
 from kio_client._specifiers import Host
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
-from kio_client.wire.waiting import Wait, guard_forks
+from kio_client.wire.waiting import RECONNECT_MS, Wait, guard_forks, hold_forks
 
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would share its parent's connections
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would divert even 127.0.0.1
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
+    ("grpc.initial_reconnect_backoff_ms", RECONNECT_MS),
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
 ]
 _LONGEST_DEADLINE = 1e8
@@ -58,7 +60,7 @@ class Silent(Lost):
 
 
 class Interrupted(Lost):
-    """A fork ended the call, through no fault of the server's."""
+    """A fork, or another call's loss, ended the call through no fault of the server's."""
 
 
 class Channel:
@@ -81,11 +83,13 @@ class Channel:
                 self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
         guard_forks()
         self._methods: dict[str, Any] = {}
+        self._calls: list[None] = []
+        self._closing = False
 
     def ask(self, method: str, request: bytes) -> bytes:
         """The answer of a unary method, which a server gives at once. Raises as `call` does."""
         try:
-            with Wait():
+            with self._in_use(), Wait():
                 answer: bytes = self._method(method, "unary_unary")(
                     request, min(self._options.silence_timeout, _LONGEST_DEADLINE), self._metadata
                 )
@@ -96,6 +100,33 @@ class Channel:
 
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         """The answers, less the empty ones. Raises Lost, or the server's own error."""
+        with self._in_use():
+            yield from self._answers(method, request)
+
+    def close(self) -> None:
+        """Takes effect once the calls under way have ended. Left open, it would reconnect for ever."""
+        self._closing = True
+        if not self._calls and os.getpid() == self._pid:
+            hold_forks()
+            _threads.in_thread(self._hang_up)  # since a finalizer may get here
+
+    def _hang_up(self) -> None:
+        with Wait():
+            self._channel.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._calls.append(None)
+        try:
+            if self._closing:
+                raise Interrupted("the channel was closed")
+            yield
+        finally:
+            self._calls.pop()
+            if self._closing:
+                self.close()
+
+    def _answers(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         shape = "unary_stream" if isinstance(request, bytes) else "stream_stream"
         with Wait():
             call = self._method(method, shape)(request, metadata=self._metadata)
@@ -161,6 +192,7 @@ def discard(channel: Channel) -> None:
     key = (channel.address, channel._options)
     if _channels.get(key) is channel:
         _channels.pop(key, None)
+    channel.close()
 
 
 @cache

@@ -20,6 +20,8 @@ from functools import cache
 from kio_client import _cancellation
 
 _TICK = 0.1
+RECONNECT_MS = 100
+"""The shortest timer that grpc sets after a failed connection. Closing the channel does not cancel it."""
 
 
 class Wait:
@@ -61,6 +63,7 @@ class _Room:
         self._inside: set[Wait] = set()
         self._resumable: weakref.WeakSet[Wait] = weakref.WeakSet()
         self._forks = 0
+        self.quiet_at = 0.0
         self._watched = False
 
     def enter(self, wait: Wait) -> None:
@@ -81,6 +84,7 @@ class _Room:
                 self._changed.notify_all()
 
     def close(self) -> None:
+        time.sleep(max(self.quiet_at - time.monotonic(), 0))
         with self._changed:
             self._forks += 1
             while self._inside:
@@ -109,6 +113,11 @@ class _Room:
 def guard_forks() -> None:
     """Call once a channel exists. That is when grpc registers its own hook, and the later hook runs first."""
     os.register_at_fork(before=lambda: _room.close(), after_in_parent=lambda: _room.reopen())
+
+
+def hold_forks() -> None:
+    """Makes a fork outwait a closed channel's timer, or grpcio 1.62 would end the child with status 64."""
+    _room.quiet_at = time.monotonic() + 3 * RECONNECT_MS / 1000
 
 
 def _renew() -> None:

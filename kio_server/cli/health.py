@@ -60,6 +60,8 @@ def _fault(host: Host, name: str, tls: bool, options: Options) -> str:
         except Lost as cause:
             faults.append(str(cause))
             continue
+        finally:
+            channel.close()
         status = HealthCheckResponse.FromString(answer).status
         if status == HealthCheckResponse.SERVING:
             return ""

@@ -1,9 +1,14 @@
 """Forked children, as a DataLoader makes them, of a parent that uses the client."""
 
+import socket
 import subprocess
 import sys
 
+import pytest
+
+import kio_client as kio
 from tests.support.archives import matrices, write_table
+from tests.support.children import exit_status, fork
 
 # In a process of its own, since a fault here can crash the parent.
 FORKING = """
@@ -60,3 +65,17 @@ def test_200_forks_also_while_the_parent_streams(serve, tmp_path):
     write_table(tmp_path / "x.ark", matrices(40, 300, 80))
     arguments = [f"{serve(tmp_path).url}/x.ark", tmp_path / "x.ark"]
     subprocess.run([sys.executable, "-c", FORKING, *arguments], check=True, timeout=170)
+
+
+def test_a_lost_replica_leaves_no_connection_and_spoils_no_fork(serve, tmp_path):
+    write_table(tmp_path / "x.ark", matrices(3))
+    lost, kept = serve(tmp_path), serve(tmp_path)
+    table = kio.open(f"kio://{lost.address}+{kept.address}/x.ark")
+    lost.stop()
+    with pytest.raises(kio.UnavailableError):
+        kio.open(f"{lost.url}/x.ark", options=kio.Options(connect_timeout=0.3))
+    assert exit_status(fork(lambda: table["utt00001"])) == 0
+    with socket.create_server(("127.0.0.1", lost.port)) as listener:
+        listener.settimeout(1)
+        with pytest.raises(TimeoutError):
+            listener.accept()

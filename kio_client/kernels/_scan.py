@@ -231,7 +231,7 @@ _OBJECTS: dict[int, list[_Pattern]] = {
     ],
     Form.FLOAT: [*_BINARY_REALS, (_NUMBER_LINE, partial(_number, Encoding.FLOAT32, "f4"))],
     Form.DOUBLE: [*_BINARY_REALS, (_NUMBER_LINE, partial(_number, Encoding.FLOAT64, "f8"))],
-    Form.BOOL: [(_binary(rb"(?!F[MV] )([TF])"), _bool)],
+    Form.BOOL: [(_binary(rb"(?!F[MV](?: |\Z))([TF])"), _bool)],
     Form.INT8_VECTOR: [(_TAGGED, partial(_tagged, Encoding.INT8, 1))],
     Form.BLOB: [(_binary(rb"\x14\x11\x22\x20(.{8})"), _blob)],
     Form.TOKEN: [(re.compile(_NOT_AUDIO + rb"(%b) ?\n" % _WORD), _tokens)],

@@ -104,9 +104,10 @@ static bool read_blob(Cursor *cursor, Object *object) {
     return object->rows >= 0 && read_data(cursor, object, BYTES, object->rows);
 }
 
-/* A false is also how FM and FV begin. */
+/* A false is also how FM and FV begin, and the view may end before their blank. */
 static bool read_bool(Cursor *cursor, Object *object) {
-    if (PEEK(cursor, "FM ") || PEEK(cursor, "FV ")) return false;
+    if ((PEEK(cursor, "FM") || PEEK(cursor, "FV")) && (left(cursor) == 2 || cursor->at[2] == ' '))
+        return false;
     return (PEEK(cursor, "T") || PEEK(cursor, "F")) && read_data(cursor, object, INT8, 1);
 }
 

@@ -39,8 +39,7 @@ typedef struct {
 /* Of a nested list: how many 4-byte words make an item. */
 static inline int words_of_item(Encoding encoding) { return encoding == POSTERIOR ? 2 : 1; }
 
-/* Each moves the cursor past what it names. If that is not there it returns false, with the cursor anywhere.
- */
+/* Each moves the cursor past what it names, or returns false and leaves the cursor anywhere. */
 bool read_word(Cursor *cursor);
 bool read_key(Cursor *cursor);
 bool read_object(Cursor *cursor, Form form, Object *object);

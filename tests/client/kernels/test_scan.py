@@ -95,6 +95,12 @@ def test_an_object_that_ends_with_the_view_waits_for_the_next_byte(engine, form,
     assert scan_objects(entry * 2, [2, len(entry) + 2], form, final=False)[1] == [value[1]]
 
 
+@pytest.mark.parametrize("letter", [b"M", b"V"])
+def test_a_marker_that_the_view_cuts_is_no_false(engine, letter):
+    assert scan_archive(b"k \0BF" + letter, Form.BOOL, final=False).keys == []
+    assert scan_archive(b"k \0BF" + letter + b"1", Form.BOOL, final=False).keys == [b"k"]
+
+
 @each_object
 def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(engine, form, stored, value):
     shape = value[1:3] if form == Form.MATRIX else None

@@ -14,6 +14,7 @@ with atheris.instrument_imports(include=["kio_client.kernels"]):
     from kio_client import kernels
     from kio_client._batch import Encoding
     from kio_client._errors import KioError
+    from kio_client._keys import to_text
     from kio_client.kernels import _engine
 
 NUMBERS = (np.float32, np.float64, np.int32)
@@ -33,7 +34,8 @@ def scan_archive(variant, data):
 
 
 def scan_objects(variant, data):
-    return kernels.scan_objects(fenced(data), [0, *data[-2:], len(data), -1], variant % len(kernels.Form))
+    starts = [0, *data[-2:], len(data), -1]
+    return kernels.scan_objects(fenced(data), starts, variant % len(kernels.Form), variant < 128)
 
 
 def scan_shape(variant, data):
@@ -91,6 +93,17 @@ def arrays(variant, data):
     return pieces, [np.nan_to_num(array) for array in made]
 
 
+def plain_entry(variant, data):
+    """A key, and what follows it as a token, as a number of each type, and as pairs, the last maybe short."""
+    key, _, rest = data.partition(b" ")
+    values = [to_text(rest)]
+    for dtype in (np.bool_, np.int64, *NUMBERS):
+        items = array_of(rest[:40], dtype).tolist()
+        pairs = [items[i : i + 2] for i in range(0, len(items), 2)]
+        values += [*items[:1], pairs, list(map(tuple, pairs))]
+    return [kernels.plain_entry(to_text(key), value, variant % len(kernels.Form)) for value in values]
+
+
 CALLS = (
     scan_archive,
     scan_objects,
@@ -101,6 +114,7 @@ CALLS = (
     compress,
     expand,
     arrays,
+    plain_entry,
 )
 
 

@@ -46,7 +46,10 @@ def log_skipped(batch: Batch) -> None:
 
 
 def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
-    """A batch's entries, a few small ones or a large one at a time. An error follows the good entries."""
+    """A batch's entries, a few small ones or a large one at a time. An error follows the good entries.
+
+    It uses the batch up: nothing else may hold its `data`.
+    """
     log_skipped(batch)
     entries = zip(to_texts(batch.keys), unpack(batch, cast), strict=True)
     step = group_size(batch)

@@ -94,7 +94,7 @@ class Decoder:
 
     def form_of(self, view: memoryview) -> int:
         """The form in which to scan for the value that starts here. 0 unless a marker shows its kind."""
-        if self._codec is None and (marker := codecs.marker_in(view)):
+        if self._codec is None and (marker := marker_in(view)):
             self.settle(marker.kind)
         return self.form
 

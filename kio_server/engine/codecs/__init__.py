@@ -3,7 +3,6 @@
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.detection import detect, is_object
 from kio_server.engine.codecs.encodings import plain, plain_size, sample_rate
-from kio_server.engine.codecs.markers import marker_in
 from kio_server.engine.codecs.pcm import Pcm
 from kio_server.engine.codecs.ranges import Bounds, Range, crop, segment_bounds
 from kio_server.engine.codecs.registry import codec_for
@@ -21,7 +20,6 @@ __all__ = [
     "detect",
     "is_object",
     "is_wave",
-    "marker_in",
     "plain",
     "plain_size",
     "sample_rate",

@@ -80,6 +80,10 @@ class Call:
             self._job.abandon(finish)
         return self._stopped
 
+    def hang_up(self) -> None:
+        """Lets go of the client. Closed frames may keep the call for long, and an old grpc its socket too."""
+        del self._context
+
     @property
     def is_working(self) -> bool:
         return bool(self.clean_up or self._stopped or self.share.held)

@@ -97,6 +97,7 @@ class Reception:
             raise UnavailableError(f"the server is at its limit of {most:,} calls (kio serve --max-streams)")
 
     def _dismiss(self, call: Call) -> None:
+        call.hang_up()
         if call.is_working:
             call.stop().add_done_callback(lambda _: self._calls.discard(call))
         else:

@@ -13,15 +13,7 @@ from benchmarks.contenders.batches import STEP_SECONDS, Argsort, Batches, Librar
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
 from benchmarks.contenders.opening import Opening
-from benchmarks.contenders.streams import (
-    Flight,
-    KaldiCopy,
-    Kaldiio,
-    LibraryCopies,
-    Sequential,
-    Stream,
-    TunedStream,
-)
+from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
 from benchmarks.contenders.writes import ClassWrite, Create, KaldiioWrite
 from benchmarks.tables import LongScript, Source, Table, WavTable
 from benchmarks.workload import Figure, Section, Workload
@@ -137,8 +129,7 @@ def _readers(table: Table, form: str = "scp") -> list[Contender]:
 def _remote(data: Data) -> Iterator[Workload]:
     table = data.compressed
     title = f"Stream {table.count:,} compressed 80-d utterances"
-    others = [TunedStream(table), *_readers(table)]
-    yield Workload("stream-compressed", title, _speed(6), Stream(table), [Sequential(table)], others)
+    yield Workload("stream-compressed", title, _speed(6), Stream(table), [Sequential(table)], _readers(table))
 
     title = f"Shuffled padded batches of {table.count:,} compressed utterances"
     yield Workload("batches", title, _speed(5), Batches(table), [LibraryBatches(table)])
@@ -148,7 +139,7 @@ def _remote(data: Data) -> Iterator[Workload]:
         ("alignments", data.alignments, "alignments of 900 frames", 8),
     ]:
         ours, peer = Stream(table, "ark"), Sequential(table, "ark")
-        others = [TunedStream(table, "ark"), LibraryCopies(table, "ark"), *_readers(table, "ark")]
+        others = [LibraryCopies(table, "ark"), *_readers(table, "ark")]
         yield Workload(
             f"stream-{name}", f"Stream {table.count:,} {what}", _speed(target), ours, [peer], others
         )
@@ -159,7 +150,7 @@ def _remote(data: Data) -> Iterator[Workload]:
         for size in _FLIGHT_BATCHES
     ]
     title = f"Stream {table.count:,} plain float matrices"
-    others = [TunedStream(table), Sequential(table), LibraryCopies(table), *_readers(table)]
+    others = [Sequential(table), LibraryCopies(table), *_readers(table)]
     yield Workload("stream-plain", title, _speed(1), Stream(table), flights, others)
 
     table = data.few_compressed

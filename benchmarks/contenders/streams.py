@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import shlex
 import shutil
 import subprocess
@@ -14,28 +13,14 @@ import kaldi_native_io as library
 import numpy as np
 
 import kio_client as kio
-from benchmarks.contenders.base import LIBRARY, Job, KioContender, Sample, TableContender
+from benchmarks.contenders.base import LIBRARY, Job, KioContender, TableContender
 from benchmarks.servers import Server, running
 from benchmarks.tables import Entries
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Stream(KioContender):
     def prepare(self, server: Server) -> Job:
         return lambda: kio.read(self.rspecifier(server), self.table.read_kind)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TunedStream(Stream):
-    """As with MALLOC_TRIM_THRESHOLD_ and MALLOC_MMAP_THRESHOLD_ at 32 MiB in the client's environment."""
-
-    name: str = "kio, malloc tuned"
-
-    def sample(self, job: Job, server: Server) -> Sample:
-        for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(threshold, 32 << 20)
-        return super().sample(job, server)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,15 +77,13 @@ class IntVectorCodec(_VectorCodec):
         count = count_at(window, len(BINARY), self.what)
         length = FIRST_ITEM + count * (self._size + 1)
         check_tags(window.view[FIRST_ITEM : min(length, FIRST_ITEM + 1)], self._size, self.kind.name)
-        check_end(window, length, self.kind.name)
+        check_end(window, length, self.kind.name)  # a posterior begins like a vector
         return Head(self._encoding, count, 1, length)
 
     def _read(self, window: Window, head: Head) -> tuple[Packed, int]:
         items = window.view[FIRST_ITEM : head.length]
         check_tags(items, self._size, self.kind.name)
-        # A posterior begins like a vector. Only the byte after it tells them apart, so that is asked for too.
-        followed = head.length < (window.left or 0) and head.length < window.limit
-        need(window, head.length + followed, self.what)
+        need(window, head.length, self.what)
         data = items if self._size == 4 else untagged(items, 1)
         return Packed(head.encoding, head.rows, 1, data), head.length
 

@@ -270,7 +270,8 @@ class Dataset(Utterances):
             if not stats:
                 raise UsageError("this dataset is not a data dir, so pass the statistics to cmvn()")
         # A bare cmvn.ark is a single matrix in many recipes.
-        if not _is_table(stats) or (not is_specifier(str(stats)) and str(stats).endswith(".ark")):
+        bare = not is_specifier(str(stats)) and str(stats).endswith((".ark", ".ark.gz"))
+        if bare or not _is_table(stats):
             return self._matrix(stats)
         specs, total = names(stats, "an rspecifier"), None
         for batch in read_batches(specs, "double_matrix", corpus.options):

@@ -1,3 +1,4 @@
+import gzip
 import pickle
 
 import kaldi_native_io as knio
@@ -75,6 +76,15 @@ def test_transforms_match_kaldis_programs(recipe, kaldi, monkeypatch, programs):
         assert (feats.shape, feats.dtype, feats.flags.c_contiguous) == (matrix.shape, np.float32, True)
         np.testing.assert_allclose(feats, matrix, rtol=0, atol=1e-4)
         assert planned >= len(feats) if "voiced" in programs else planned == len(feats)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("cmvn.ark", bytes), ("cmvn.ark.gz", gzip.compress)])
+def test_a_bare_archive_may_be_one_matrix_of_global_statistics(recipe, tmp_path, monkeypatch, name, pack):
+    monkeypatch.chdir(recipe.path)
+    (tmp_path / name).write_bytes(pack((recipe.path / "global.mat").read_bytes()))
+    data = kio.Dataset(recipe.path)
+    for got, wanted in zip(data.cmvn(tmp_path / name, by="global"), data.cmvn("global.mat"), strict=True):
+        np.testing.assert_array_equal(got["feats"], wanted["feats"])
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ PyObject *slice_of(PyObject *view, const uint8_t *base, size_t start, size_t siz
 
 /* The functions of the module; _native.pyi has their signatures. */
 typedef PyObject *Kernel(PyObject *module, PyObject *args);
-PyObject *kio_array(PyObject *module, PyObject *const *args, Py_ssize_t count);
+typedef PyObject *EntryKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
 Kernel kio_compress, kio_expand, kio_find_keys, kio_format_numbers, kio_index_keys, kio_parse_numbers,
     kio_scan_archive, kio_scan_objects, kio_scan_script, kio_scan_shape, kio_split, kio_take_strings;
-PyObject *kio_plain_entry(PyObject *module, PyObject *const *args, Py_ssize_t count);
+EntryKernel kio_array, kio_plain_entry;

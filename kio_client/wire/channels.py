@@ -29,6 +29,10 @@ _CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", RECONNECT_MS),
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
 ]
+# Under grpcio 1.62 a probe for the window's size may outlive a fork, and then ends the child with status 64.
+# 1.86 is the first release that is known to be free of that, so older ones get a fixed window.
+if tuple(map(int, grpc.__version__.split(".")[:2])) < (1, 86):
+    _CHANNEL_OPTIONS += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20)]
 _LONGEST_DEADLINE = 1e8
 """Seconds. grpc takes infinity for a time long past."""
 _HANG_UP = re.compile("Socket closed|reset by peer|Broken pipe")

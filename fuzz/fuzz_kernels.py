@@ -12,10 +12,10 @@ import numpy as np
 
 with atheris.instrument_imports(include=["kio_client.kernels"]):
     from kio_client import kernels
-    from kio_client._batch import Encoding
-    from kio_client._errors import KioError
-    from kio_client._keys import to_text
-    from kio_client.kernels import _engine
+    from kio_client.core.batch import Encoding
+    from kio_client.core.errors import KioError
+    from kio_client.core.keys import to_text
+    from kio_client.kernels import dispatch
 
 NUMBERS = (np.float32, np.float64, np.int32)
 
@@ -127,7 +127,7 @@ def comparable(result):
 
 
 def outcome(engine, call, variant, data):
-    _engine.select(engine)
+    dispatch.select(engine)
     try:
         return comparable(call(variant, data))
     except KioError as error:
@@ -142,6 +142,6 @@ def one_input(raw):
 
 
 if __name__ == "__main__":
-    assert _engine.select("") != "numpy", "the C extension did not load"
+    assert dispatch.select("") != "numpy", "the C extension did not load"
     atheris.Setup(sys.argv, one_input)
     atheris.Fuzz()

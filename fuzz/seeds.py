@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from kio_client._kinds import KINDS
-from kio_client._packing import pack
-from kio_client._values import HtkHeader
+from kio_client.core.kinds import KINDS
+from kio_client.values.packing import pack
+from kio_client.values.types import HtkHeader
 from kio_server.engine.codecs import codec_for
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"

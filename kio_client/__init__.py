@@ -3,20 +3,21 @@
     for key, feats in kio.read("scp:kio://data1/data/train/feats.scp"): ...
 
 The public interface is `__all__`: here, and in `aio`, `transforms`, `training` and each module of `adapters`.
-All else is private, `wire` and `kernels` too.
+All other modules are private, whatever their names.
 """
 
 from kio_client import aio, transforms
-from kio_client._compat import classes as _classes
-from kio_client._compat.classes import *  # noqa: F403
-from kio_client._compat.objects import (
+from kio_client._version import __version__
+from kio_client.compat import classes as _classes
+from kio_client.compat.classes import *  # noqa: F403
+from kio_client.compat.objects import (
     read_blob,
     read_int8_vector,
     read_int32_vector,
     read_wave,
     read_wave_info,
 )
-from kio_client._errors import (
+from kio_client.core.errors import (
     AccessError,
     BadValueError,
     BusyError,
@@ -31,10 +32,12 @@ from kio_client._errors import (
     UnavailableError,
     UsageError,
 )
-from kio_client._options import Options
-from kio_client._reading import Reader, load, read
-from kio_client._table import Table, open
-from kio_client._values import (
+from kio_client.core.options import Options
+from kio_client.tables.lookup import Table, open
+from kio_client.tables.reading import Reader, load, read
+from kio_client.tables.writing import Writer, create, save
+from kio_client.training import Dataset, Field
+from kio_client.values.types import (
     CompressionMethod,
     DoubleMatrix,
     DoubleVector,
@@ -45,9 +48,6 @@ from kio_client._values import (
     WaveData,
     WaveInfo,
 )
-from kio_client._version import __version__
-from kio_client._writer import Writer, create, save
-from kio_client.training import Dataset, Field
 
 __all__ = [
     "AccessError",

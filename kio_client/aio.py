@@ -14,14 +14,15 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from kio_client import _reading, _table, _threads, _writer
-from kio_client._backend import Batches, Detail
-from kio_client._errors import KioError, UsageError
-from kio_client._options import Options
-from kio_client._reading import Entry
-from kio_client._routing import Specifiers, read_batches
-from kio_client._specifiers import PathLike
-from kio_client._values import CompressionMethod
+from kio_client.core import threads
+from kio_client.core.backend import Batches, Detail
+from kio_client.core.errors import KioError, UsageError
+from kio_client.core.options import Options
+from kio_client.core.specifiers import PathLike
+from kio_client.tables import lookup, reading, writing
+from kio_client.tables.reading import Entry
+from kio_client.tables.routing import Specifiers, read_batches
+from kio_client.values.types import CompressionMethod
 
 __all__ = ["Reader", "Table", "Writer", "create", "load", "open", "read", "save"]
 
@@ -37,7 +38,7 @@ def open(
     rspecifier: Specifiers, kind: str | None = None, *, options: Options | None = None
 ) -> _Opening[Table]:
     """As `kio.open`. Await it, or use it in `async with`."""
-    return _Opening(lambda: Table(_table.open(rspecifier, kind, options=options)))
+    return _Opening(lambda: Table(lookup.open(rspecifier, kind, options=options)))
 
 
 def create(
@@ -49,13 +50,13 @@ def create(
 ) -> _Opening[Writer]:
     """As `kio.create`. Await it, or use it in `async with`."""
     return _Opening(
-        lambda: Writer(_writer.create(wspecifier, kind, compression=compression, options=options))
+        lambda: Writer(writing.create(wspecifier, kind, compression=compression, options=options))
     )
 
 
 async def load(path: PathLike, kind: str | None = None, *, options: Options | None = None) -> Any:
     """As `kio.load`."""
-    return await _threads.run(lambda: _reading.load(path, kind, options=options))
+    return await threads.run(lambda: reading.load(path, kind, options=options))
 
 
 async def save(
@@ -68,8 +69,8 @@ async def save(
     options: Options | None = None,
 ) -> None:
     """As `kio.save`."""
-    await _threads.run(
-        lambda: _writer.save(path, value, kind, text=text, compression=compression, options=options)
+    await threads.run(
+        lambda: writing.save(path, value, kind, text=text, compression=compression, options=options)
     )
 
 
@@ -82,7 +83,7 @@ class Reader:
     def __init__(self, batches: Batches, cast: bool) -> None:
         self.skipped = 0
         """How many entries the `p` option has left out so far."""
-        self._ahead: _threads.Ahead[tuple[list[Entry], int]] | None = _threads.Ahead(_unpacked(batches, cast))
+        self._ahead: threads.Ahead[tuple[list[Entry], int]] | None = threads.Ahead(_unpacked(batches, cast))
         self._entries: Iterator[Entry] = iter(())
 
     def __aiter__(self) -> Reader:
@@ -122,7 +123,7 @@ def _unpacked(batches: Batches, cast: bool) -> Generator[tuple[list[Entry], int]
         for batch in batches:
             entries: list[Entry] = []
             try:
-                for group in _reading.entry_groups(batch, cast):
+                for group in reading.entry_groups(batch, cast):
                     entries += group
             except KioError:
                 yield entries, len(batch.skipped)
@@ -135,26 +136,26 @@ def _unpacked(batches: Batches, cast: bool) -> Generator[tuple[list[Entry], int]
 class Table:
     """As `kio.Table`, with whatever may wait awaited. `async for` gives the keys."""
 
-    def __init__(self, table: _table.Table) -> None:
+    def __init__(self, table: lookup.Table) -> None:
         self._table = table
 
     async def __getitem__(self, key: str | bytes) -> Any:
-        return await _threads.run(lambda: self._table[key])
+        return await threads.run(lambda: self._table[key])
 
     async def get(self, key: str, default: object = None) -> Any:
-        return await _threads.run(lambda: self._table.get(key, default))
+        return await threads.run(lambda: self._table.get(key, default))
 
     async def get_many(self, keys: Iterable[str | bytes]) -> list[Any]:
-        return await _threads.run(lambda: self._table.get_many(keys))
+        return await threads.run(lambda: self._table.get_many(keys))
 
     async def contains(self, key: str | bytes) -> bool:
-        return await _threads.run(lambda: key in self._table)
+        return await threads.run(lambda: key in self._table)
 
     async def keys(self) -> list[str]:
-        return await _threads.run(lambda: list(iter(self._table)))
+        return await threads.run(lambda: list(iter(self._table)))
 
     async def shapes(self) -> dict[str, tuple[int, ...]]:
-        return await _threads.run(self._table.shapes)
+        return await threads.run(self._table.shapes)
 
     def items(self) -> Reader:
         return Reader(self._table._scan(Detail.VALUES), cast=bool(self._table._kind))
@@ -183,26 +184,26 @@ class Table:
 class Writer:
     """As `kio.Writer`, awaited. A call that is cancelled may still take effect, or may end the writer."""
 
-    def __init__(self, writer: _writer.Writer) -> None:
+    def __init__(self, writer: writing.Writer) -> None:
         self._writer = writer
 
     async def write(self, key: str | bytes, value: object) -> None:
-        await _threads.run(lambda: self._writer.write(key, value))
+        await threads.run(lambda: self._writer.write(key, value))
 
     async def flush(self) -> None:
-        await _threads.run(self._writer.flush)
+        await threads.run(self._writer.flush)
 
     async def close(self) -> None:
-        await _threads.run(self._writer.close)
+        await threads.run(self._writer.close)
 
     async def abort(self) -> None:
-        await _threads.run(self._writer.abort)
+        await threads.run(self._writer.abort)
 
     async def __aenter__(self) -> Writer:
         return self
 
     async def __aexit__(self, *error: Any) -> None:
-        await _threads.run(lambda: self._writer.__exit__(*error))
+        await threads.run(lambda: self._writer.__exit__(*error))
 
 
 class _Opening(Generic[_Handle]):
@@ -212,7 +213,7 @@ class _Opening(Generic[_Handle]):
         self._make: Callable[[], _Handle] = make
 
     def __await__(self) -> Generator[Any, None, _Handle]:
-        return _threads.run(self._make).__await__()
+        return threads.run(self._make).__await__()
 
     async def __aenter__(self) -> _Handle:
         self._handle: _Handle = await self

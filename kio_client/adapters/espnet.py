@@ -12,10 +12,10 @@ import numpy as np
 from espnet2.train.dataset import DATA_TYPES
 from numpy.typing import NDArray
 
-from kio_client import _table
-from kio_client._errors import DataError
-from kio_client._keys import quoted
-from kio_client._values import WaveData
+from kio_client.core.errors import DataError
+from kio_client.core.keys import quoted
+from kio_client.tables import lookup
+from kio_client.values.types import WaveData
 
 __all__: list[str] = []
 
@@ -25,7 +25,7 @@ class _Loader(Mapping[str, Any]):
 
     def __init__(self, path: str, loader_type: str, allow_multi_rates: bool) -> None:
         self._path, self._kind = path, loader_type.partition("_")[2]
-        self._table = _table.open(path, self._kind)
+        self._table = lookup.open(path, self._kind)
         self._any_rate = allow_multi_rates
         self._rate: float | None = None
 

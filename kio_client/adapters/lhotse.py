@@ -14,19 +14,19 @@ from lhotse.features.io import FeaturesReader, register_reader
 from lhotse.utils import compute_num_frames
 from numpy.typing import NDArray
 
-from kio_client._arguments import whole
-from kio_client._backend import Detail, OpenTable, Part, Rows
-from kio_client._batch import Batch
-from kio_client._errors import DataError, UsageError
-from kio_client._keys import to_bytes
-from kio_client._reading import load, read
-from kio_client._routing import open_table
-from kio_client._specifiers import PathLike, as_text
-from kio_client._table import shapes_of
-from kio_client._unpacking import unpack
+from kio_client.core.arguments import whole
+from kio_client.core.backend import Detail, OpenTable, Part, Rows
+from kio_client.core.batch import Batch
+from kio_client.core.errors import DataError, UsageError
+from kio_client.core.keys import to_bytes
+from kio_client.core.specifiers import PathLike, as_text
+from kio_client.corpora.field_tables import gathered
+from kio_client.corpora.fields import DataDir
+from kio_client.tables.lookup import shapes_of
+from kio_client.tables.reading import load, read
+from kio_client.tables.routing import open_table
 from kio_client.training import Dataset
-from kio_client.training._fields import DataDir
-from kio_client.training._tables import gathered
+from kio_client.values.unpacking import unpack
 
 __all__ = ["KioFeatures", "KioReader", "load_cuts"]
 

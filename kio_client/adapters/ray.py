@@ -17,16 +17,16 @@ from ray.data import Dataset, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowVariableShapedTensorArray
 
-from kio_client._backend import Detail, OpenTable
-from kio_client._batch import Batch
-from kio_client._errors import DataError, UsageError
-from kio_client._keys import quoted
-from kio_client._options import Options
-from kio_client._reading import log_skipped
-from kio_client._routing import Specifiers, listed, open_table
-from kio_client._specifiers import parse_read
+from kio_client.core.backend import Detail, OpenTable
+from kio_client.core.batch import Batch
+from kio_client.core.errors import DataError, UsageError
+from kio_client.core.keys import quoted
+from kio_client.core.options import Options
+from kio_client.core.specifiers import parse_read
+from kio_client.corpora.column import values_of
 from kio_client.kernels import Strings
-from kio_client.training._column import values_of
+from kio_client.tables.reading import log_skipped
+from kio_client.tables.routing import Specifiers, listed, open_table
 
 __all__ = ["TableDatasource", "read_table"]
 

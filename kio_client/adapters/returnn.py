@@ -12,11 +12,11 @@ from returnn.datasets.basic import DatasetSeq
 from returnn.datasets.map import MapDatasetBase, MapDatasetWrapper
 from returnn.datasets.util.vocabulary import Vocabulary
 
-from kio_client._errors import UsageError
-from kio_client._keys import to_bytes
-from kio_client._values import WaveData
+from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_bytes
+from kio_client.corpora.fields import Specs
 from kio_client.training import Dataset
-from kio_client.training._fields import Specs
+from kio_client.values.types import WaveData
 
 __all__ = ["KioDataset"]
 

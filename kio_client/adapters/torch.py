@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from kio_client._chance import draw
-from kio_client._errors import UsageError
+from kio_client.core.errors import UsageError
+from kio_client.core.rng import draw
 from kio_client.training import Loader, Minibatch
 from kio_client.training._loader import BatchMaker
 from kio_client.training._minibatch import padded

@@ -6,8 +6,8 @@ import struct
 import sys
 from typing import Any
 
-from kio_client._batch import Buffer, Encoding
-from kio_client.kernels import _engine
+from kio_client.core.batch import Buffer, Encoding
+from kio_client.kernels import dispatch
 from kio_client.kernels._scan import WORD_BYTES, Form
 
 Fields = tuple[bytes, int, int, int, Buffer]
@@ -32,8 +32,8 @@ _PAIRS: dict[int, int] = {Form.INT32_PAIRS: Encoding.INT32, Form.FLOAT_PAIRS: En
 
 def plain_entry(key: object, value: Any, form: int) -> Fields | None:
     """Takes a str key with a finite number, a bool, a token or a list of pairs. None for all else."""
-    if _engine.compiled:
-        return _engine.native.plain_entry(key, value, form)
+    if dispatch.compiled:
+        return dispatch.native.plain_entry(key, value, form)
     rows, cols, data = 1, 1, None
     if form == Form.TOKEN:
         encoding, data = int(Encoding.BYTES), _word(value)

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Buffer
+from kio_client.core.batch import Buffer
 
 _Ints = list[int]
 _Ends = NDArray[np.int64]

@@ -14,11 +14,11 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
-from kio_client._batch import Buffer, Encoding, Packed
-from kio_client._errors import DataError
-from kio_client.kernels import _engine
-from kio_client.kernels._expand import HEADER, compressed_size
+from kio_client.core.batch import Buffer, Encoding, Packed
+from kio_client.core.errors import DataError
+from kio_client.kernels import dispatch
 from kio_client.kernels._numbers import parse_numbers
+from kio_client.kernels.expansion import HEADER, compressed_size
 
 
 class Form(IntEnum):
@@ -62,8 +62,8 @@ Columns = tuple[list[int], list[int], list[int], list[Buffer]]
 def scan_archive(view: Buffer, form: int, final: bool = True) -> Scan:
     """The run of plain `key object` entries at the start of `view`. Their data may be slices of it."""
     view, at = memoryview(view), 0
-    if _engine.compiled:
-        return Scan(*_engine.native.scan_archive(view, form, final))
+    if dispatch.compiled:
+        return Scan(*dispatch.native.scan_archive(view, form, final))
     keys, starts, values = [], [], []
     while (key := _KEY.match(view, at)) and (found := _object(view[key.end() :], form, final)):
         keys.append(key[1])
@@ -76,8 +76,8 @@ def scan_archive(view: Buffer, form: int, final: bool = True) -> Scan:
 def scan_objects(view: Buffer, starts: Sequence[int], form: int, final: bool = True) -> Columns:
     """The encodings, rows, cols and data of the objects at `starts`, up to the first that is not plain."""
     view, values = memoryview(view), []
-    if _engine.compiled:
-        return _engine.native.scan_objects(view, list(starts), form, final)
+    if dispatch.compiled:
+        return dispatch.native.scan_objects(view, list(starts), form, final)
     for start in starts:
         if start < 0 or not (found := _object(view[start:], form, final)):
             break
@@ -87,8 +87,8 @@ def scan_objects(view: Buffer, starts: Sequence[int], form: int, final: bool = T
 
 def scan_shape(head: Buffer, left: int) -> tuple[int, int] | None:
     """The rows and cols of a plain matrix that begins with `head`, if it ends within `left` bytes."""
-    if _engine.compiled:
-        return _engine.native.scan_shape(head, left)
+    if dispatch.compiled:
+        return dispatch.native.scan_shape(head, left)
     found = _object(memoryview(head), Form.MATRIX, final=True, unseen=left - len(head))
     return found[0][1:3] if found and left >= len(head) else None
 

@@ -12,20 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client import transforms
-from kio_client._arguments import check_choice, whole
-from kio_client._errors import DataError, UsageError
-from kio_client._numbers import floats
-from kio_client._options import Options
-from kio_client._routing import load_batch, read_batches
-from kio_client._specifiers import is_specifier, names_table
-from kio_client.training._column import MATRICES, Column, values_of
-from kio_client.training._corpus import Corpus
-from kio_client.training._fields import DataDir, Field, Specs, names
+from kio_client.core.arguments import check_choice, whole
+from kio_client.core.errors import DataError, UsageError
+from kio_client.core.options import Options
+from kio_client.core.specifiers import is_specifier, names_table
+from kio_client.corpora.column import MATRICES, Column, values_of
+from kio_client.corpora.corpus import Corpus
+from kio_client.corpora.field_tables import selected
+from kio_client.corpora.fields import DataDir, Field, Specs, names
+from kio_client.corpora.report import Report, settle
+from kio_client.tables.routing import load_batch, read_batches
 from kio_client.training._pipeline import Pipeline
-from kio_client.training._report import Report, settle
 from kio_client.training._stages import Arithmetic, Crop, Map, SelectVoiced, Stage, Subsample
-from kio_client.training._tables import selected
 from kio_client.training._utterances import Utterances
+from kio_client.values.numbers import floats
 
 Tables = Mapping[str, Specs | Field]
 Scope = Literal["speaker", "utterance", "global"]

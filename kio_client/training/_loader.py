@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from kio_client._cancellation import abandoned
+from kio_client.core.batch import Indices
+from kio_client.core.cancellation import abandoned
 from kio_client.training._minibatch import Minibatch, emptied
 from kio_client.training._pipeline import Pipeline
-from kio_client.training._plan import Indices
 from kio_client.training._schedule import Pass, Schedule, Step
 
 _M = TypeVar("_M", bound=Minibatch)

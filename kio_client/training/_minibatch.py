@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Batch
-from kio_client._errors import DataError, UsageError, located
-from kio_client._keys import quoted
-from kio_client._unpacking import unpack_into
-from kio_client._values import WaveData
-from kio_client.training._column import MATRICES, values_of
+from kio_client.core.batch import Batch
+from kio_client.core.errors import DataError, UsageError, located
+from kio_client.core.keys import quoted
+from kio_client.corpora.column import MATRICES, values_of
+from kio_client.values.types import WaveData
+from kio_client.values.unpacking import unpack_into
 
 
 @dataclass(eq=False)

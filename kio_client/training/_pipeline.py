@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kio_client._batch import Batch
-from kio_client._errors import KioError, UsageError, located
-from kio_client._keys import quoted, to_texts
-from kio_client.training._column import values_of
-from kio_client.training._corpus import Corpus
+from kio_client.core.batch import Batch, Indices
+from kio_client.core.errors import KioError, UsageError, located
+from kio_client.core.keys import quoted, to_texts
+from kio_client.corpora.column import values_of
+from kio_client.corpora.corpus import Corpus
 from kio_client.training._minibatch import Minibatch, padded
-from kio_client.training._plan import Indices
 from kio_client.training._stages import Crop, Example, Map, Stage, Visit, frames_of
 
 _Columns = dict[str, Batch | list[Any]]

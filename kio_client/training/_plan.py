@@ -17,14 +17,11 @@ from __future__ import annotations
 import heapq
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kio_client._chance import draw, draws
-
-Indices = NDArray[np.signedinteger[Any]]
+from kio_client.core.batch import Indices
+from kio_client.core.rng import draw, draws
 
 _NOISE_BITS = 5
 """Noise stretches a length by up to 2**-5, which costs about half as much in padding."""

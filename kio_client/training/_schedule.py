@@ -7,9 +7,10 @@ import sys
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
-from kio_client._arguments import whole
-from kio_client._errors import UsageError
-from kio_client.training._plan import Indices, Plan, plan_epoch
+from kio_client.core.arguments import whole
+from kio_client.core.batch import Indices
+from kio_client.core.errors import UsageError
+from kio_client.training._plan import Plan, plan_epoch
 
 STATE_VERSION = 1
 

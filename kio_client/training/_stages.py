@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kio_client import transforms
-from kio_client._backend import Rows
-from kio_client._chance import crop_start, draw
-from kio_client._errors import DataError, UsageError
-from kio_client._values import WaveData
-from kio_client.training._column import Column
-from kio_client.training._plan import Indices
+from kio_client.core.backend import Rows
+from kio_client.core.batch import Indices
+from kio_client.core.errors import DataError, UsageError
+from kio_client.core.rng import crop_start, draw
+from kio_client.corpora.column import Column
+from kio_client.values.types import WaveData
 
 Example = dict[str, Any]
 

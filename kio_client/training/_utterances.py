@@ -13,19 +13,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._arguments import whole
-from kio_client._chance import draws
-from kio_client._errors import DataError, MissingKeyError, UsageError
-from kio_client._keys import quoted, to_bytes, to_texts
+from kio_client.core.arguments import whole
+from kio_client.core.batch import Indices
+from kio_client.core.errors import DataError, MissingKeyError, UsageError
+from kio_client.core.keys import quoted, to_bytes, to_texts
+from kio_client.core.rng import draws
+from kio_client.corpora.field_tables import chunks, locate
+from kio_client.corpora.fields import Specs
+from kio_client.corpora.report import Report
 from kio_client.kernels import KeyIndex
-from kio_client.training._fields import Specs
 from kio_client.training._loader import BatchMaker, Loader
 from kio_client.training._pipeline import Pipeline
-from kio_client.training._plan import Indices
-from kio_client.training._report import Report
 from kio_client.training._schedule import Schedule, Settings
 from kio_client.training._stages import Example
-from kio_client.training._tables import chunks, locate
 
 _U = TypeVar("_U", bound="Utterances")
 Item = str | bytes | int

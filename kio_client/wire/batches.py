@@ -13,8 +13,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from kio_client import kernels
-from kio_client._batch import MESSAGE_BYTES, Batch, Buffer, Skipped
-from kio_client._errors import DataError
+from kio_client.core.batch import MESSAGE_BYTES, Batch, Buffer, Skipped
+from kio_client.core.errors import DataError
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from kio_client import _cancellation, _threads
-from kio_client._errors import AccessError, KioError, LimitError, UsageError, from_os_error
-from kio_client._options import Options
-from kio_client._specifiers import Host
+from kio_client.core import cancellation, threads
+from kio_client.core.errors import AccessError, KioError, LimitError, UsageError, from_os_error
+from kio_client.core.options import Options
+from kio_client.core.specifiers import Host
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.waiting import RECONNECT_MS, Wait, guard_forks, hold_forks
@@ -98,7 +98,7 @@ class Channel:
                     request, min(self._options.silence_timeout, _LONGEST_DEADLINE), self._metadata
                 )
         except grpc.RpcError as error:
-            _cancellation.check()
+            cancellation.check()
             raise self._translated(error, error.code() is grpc.StatusCode.DEADLINE_EXCEEDED) from None
         return answer
 
@@ -112,7 +112,7 @@ class Channel:
         self._closing = True
         if not self._calls and os.getpid() == self._pid:
             hold_forks()
-            _threads.in_thread(self._hang_up)  # since a finalizer may get here
+            threads.in_thread(self._hang_up)  # since a finalizer may get here
 
     def _hang_up(self) -> None:
         with Wait():
@@ -146,7 +146,7 @@ class Channel:
                 if answer:
                     yield answer
         except grpc.RpcError as error:
-            _cancellation.check()
+            cancellation.check()
             if wait.interrupted:
                 raise Interrupted("the process forked") from None
             raise self._translated(error, wait.timed_out) from None

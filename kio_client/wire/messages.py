@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from kio_client import _errors
-from kio_client._backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
-from kio_client._errors import KioError, UsageError
-from kio_client._keys import to_bytes, to_text
-from kio_client._kinds import KINDS, kind_named
+from kio_client.core import errors
+from kio_client.core.backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
+from kio_client.core.errors import KioError, UsageError
+from kio_client.core.keys import to_bytes, to_text
+from kio_client.core.kinds import KINDS, kind_named
 from kio_client.wire import tables_pb2 as pb
 
 SERVICE = "kio.v1.Tables"
@@ -130,7 +130,7 @@ def error_to_wire(error: KioError) -> pb.Error:
 
 
 def error_from_wire(error: pb.Error) -> KioError:
-    cls = getattr(_errors, error.type, None)
+    cls = getattr(errors, error.type, None)
     known = isinstance(cls, type) and issubclass(cls, KioError)
     found: KioError = (cls if known else KioError)(to_text(error.message))  # type: ignore[misc]
     return found

@@ -6,12 +6,12 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 
-from kio_client._backend import Batches, Detail, FileInfo, Findings, Part, Sink, TableRef, Target
-from kio_client._batch import FEW_KEYS, Batch
-from kio_client._errors import DataError, UsageError
-from kio_client._keys import to_bytes, to_text
-from kio_client._options import Options
-from kio_client._specifiers import Url
+from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Part, Sink, TableRef, Target
+from kio_client.core.batch import FEW_KEYS, Batch
+from kio_client.core.errors import DataError, UsageError
+from kio_client.core.keys import to_bytes, to_text
+from kio_client.core.options import Options
+from kio_client.core.specifiers import Url
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel

@@ -18,10 +18,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kio_client import _cancellation
-from kio_client._errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
-from kio_client._options import Options
-from kio_client._specifiers import Host
+from kio_client.core import cancellation
+from kio_client.core.errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
+from kio_client.core.options import Options
+from kio_client.core.specifiers import Host
 from kio_client.wire.channels import Address, Channel, Interrupted, Lost, Silent, channel_to, discard
 
 _T = TypeVar("_T")
@@ -118,7 +118,7 @@ class Replicas:
             hope = changed and any(_records[each].answered for each in addresses if each not in refusals)
             if left <= 0 or (refusals and not hope):
                 raise _failure(failures, refusals, time.monotonic() - since)
-            _cancellation.sleep(min(pause * _jitter.uniform(0.5, 1.5), left))
+            cancellation.sleep(min(pause * _jitter.uniform(0.5, 1.5), left))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _across_forks(

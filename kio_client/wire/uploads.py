@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from queue import SimpleQueue
 
-from kio_client._backend import Target
-from kio_client._batch import Batch
-from kio_client._errors import KioError, UnavailableError
+from kio_client.core.backend import Target
+from kio_client.core.batch import Batch
+from kio_client.core.errors import KioError, UnavailableError
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel, Lost, discard

@@ -17,7 +17,7 @@ import weakref
 from collections.abc import Callable
 from functools import cache
 
-from kio_client import _cancellation
+from kio_client.core import cancellation
 
 _TICK = 0.1
 RECONNECT_MS = 100
@@ -39,7 +39,7 @@ class Wait:
 
     def __enter__(self) -> None:
         self._ticks = 0
-        self._abandoned = _cancellation.abandoned.get()
+        self._abandoned = cancellation.abandoned.get()
         _room.enter(self)
 
     def __exit__(self, *_: object) -> None:

@@ -9,16 +9,16 @@ from contextlib import ExitStack, closing
 import click
 import numpy as np
 
-from kio_client._backend import Sink
-from kio_client._batch import Batch, Encoding
-from kio_client._keys import quoted
-from kio_client._kinds import kind_named
-from kio_client._packing import converted
-from kio_client._reading import log_skipped
-from kio_client._routing import read_batches, route_target
-from kio_client._specifiers import parse_write
-from kio_client._unpacking import unpack
-from kio_client._values import CompressionMethod
+from kio_client.core.backend import Sink
+from kio_client.core.batch import Batch, Encoding
+from kio_client.core.keys import quoted
+from kio_client.core.kinds import kind_named
+from kio_client.core.specifiers import parse_write
+from kio_client.tables.reading import log_skipped
+from kio_client.tables.routing import read_batches, route_target
+from kio_client.values.packing import converted
+from kio_client.values.types import CompressionMethod
+from kio_client.values.unpacking import unpack
 from kio_server.cli import terminal
 from kio_server.engine import codecs
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import click
 
-from kio_client._errors import KioError
-from kio_client._options import Options, with_environment
-from kio_client._specifiers import Host, parse_url
+from kio_client.core.errors import KioError
+from kio_client.core.options import Options, with_environment
+from kio_client.core.specifiers import Host, parse_url
 from kio_client.wire import messages
 from kio_client.wire.channels import Address, Channel, Lost
 from kio_server.cli import terminal

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field
 
 import click
 
-from kio_client._backend import Detail
-from kio_client._batch import Batch
-from kio_client._kinds import kind_named
-from kio_client._reading import log_skipped
-from kio_client._routing import open_table
+from kio_client.core.backend import Detail
+from kio_client.core.batch import Batch
+from kio_client.core.kinds import kind_named
+from kio_client.tables.reading import log_skipped
+from kio_client.tables.routing import open_table
 from kio_server.cli import terminal
 
 

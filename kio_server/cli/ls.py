@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
-from kio_client._backend import Detail
-from kio_client._keys import to_texts
-from kio_client._reading import log_skipped
-from kio_client._routing import browse, read_batches
-from kio_client._specifiers import is_specifier
-from kio_client._table import shapes_of
+from kio_client.core.backend import Detail
+from kio_client.core.keys import to_texts
+from kio_client.core.specifiers import is_specifier
+from kio_client.tables.lookup import shapes_of
+from kio_client.tables.reading import log_skipped
+from kio_client.tables.routing import browse, read_batches
 from kio_server.cli import terminal
 
 

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from kio_client._errors import UsageError, from_os_error
-from kio_client._values import WaveData
+from kio_client.core.errors import UsageError, from_os_error
+from kio_client.values.types import WaveData
 
 _MOST_COLUMNS = 2000
 """A picture has fewer pixels than this from side to side, however long the recording."""

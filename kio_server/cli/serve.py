@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kio_client._errors import UsageError
-from kio_client._specifiers import Host
+from kio_client.core.errors import UsageError
+from kio_client.core.specifiers import Host
 from kio_server.cli import settings as sources
 from kio_server.cli import terminal
 from kio_server.cli.settings import Settings

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from kio_client._errors import UsageError, from_os_error
-from kio_client._specifiers import DEFAULT_PORT
+from kio_client.core.errors import UsageError, from_os_error
+from kio_client.core.specifiers import DEFAULT_PORT
 from kio_server.cli import forms
 from kio_server.cli.forms import Form
 from kio_server.engine.limits import Limits

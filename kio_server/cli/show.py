@@ -11,12 +11,12 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Encoding, Packed
-from kio_client._errors import KioError
-from kio_client._keys import to_bytes
-from kio_client._kinds import COMPRESSED, kind_named
-from kio_client._routing import open_table
-from kio_client._unpacking import unpack_one
+from kio_client.core.batch import Encoding, Packed
+from kio_client.core.errors import KioError
+from kio_client.core.keys import to_bytes
+from kio_client.core.kinds import COMPRESSED, kind_named
+from kio_client.tables.routing import open_table
+from kio_client.values.unpacking import unpack_one
 from kio_server.cli import terminal
 
 _EDGE = 4

@@ -10,9 +10,9 @@ from typing import NoReturn, TextIO
 import click
 from tqdm import tqdm
 
-from kio_client._errors import StorageError, from_os_error
-from kio_client._keys import to_bytes
-from kio_client._kinds import KINDS
+from kio_client.core.errors import StorageError, from_os_error
+from kio_client.core.keys import to_bytes
+from kio_client.core.kinds import KINDS
 
 kind_option = click.option(
     "--kind",

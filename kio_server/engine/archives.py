@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kio_client import kernels
-from kio_client._backend import Detail
-from kio_client._batch import BATCH_BYTES, Batch, Buffer, Packed, Skipped
-from kio_client._errors import DataError, KioError, is_skippable, located
-from kio_client._keys import quoted
+from kio_client.core.backend import Detail
+from kio_client.core.batch import BATCH_BYTES, Batch, Buffer, Packed, Skipped
+from kio_client.core.errors import DataError, KioError, is_skippable, located
+from kio_client.core.keys import quoted
 from kio_server.engine import codecs
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.objects import Decoder, text_start

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from kio_client import kernels
-from kio_client._backend import Detail
-from kio_client._batch import MESSAGE_BYTES, Batch
+from kio_client.core.backend import Detail
+from kio_client.core.batch import MESSAGE_BYTES, Batch
 from kio_server.engine.catalogs import Catalog
 from kio_server.engine.files import File
 from kio_server.engine.limits import Limits

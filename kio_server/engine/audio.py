@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 from functools import cached_property
 
-from kio_client._batch import Packed
-from kio_client._errors import KioError
+from kio_client.core.batch import Packed
+from kio_client.core.errors import KioError
 from kio_server.engine import codecs, memory
 from kio_server.engine.codecs import flac
 from kio_server.engine.windows import HEADER_BYTES, Seekable, Windows

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from kio_client._locks import ForkSafeLock
+from kio_client.core.forks import ForkSafeLock
 
 
 class Sized(Protocol):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Skipped
-from kio_client._errors import KioError, MissingFileError, located
-from kio_client._keys import quoted, to_text
+from kio_client.core.batch import Skipped
+from kio_client.core.errors import KioError, MissingFileError, located
+from kio_client.core.keys import quoted, to_text
 from kio_client.kernels import ScriptColumns, Strings
 from kio_server.engine.archives import Archive
 from kio_server.engine.files import File

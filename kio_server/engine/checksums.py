@@ -16,9 +16,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kio_client._batch import BATCH_BYTES, Buffer
-from kio_client._errors import AccessError, KioError
-from kio_client._keys import to_bytes, to_text
+from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.errors import AccessError, KioError
+from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.catalogs import Catalog
 from kio_server.engine.commands.words import stages_of
 from kio_server.engine.entries import Entry

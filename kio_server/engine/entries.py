@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client import _cancellation, kernels
-from kio_client._backend import Detail, Part
-from kio_client._batch import BATCH_BYTES, Batch, Encoding, Packed, Skipped
-from kio_client._errors import KioError, is_skippable, located
-from kio_client._keys import to_text
+from kio_client import kernels
+from kio_client.core import cancellation
+from kio_client.core.backend import Detail, Part
+from kio_client.core.batch import BATCH_BYTES, Batch, Encoding, Packed, Skipped
+from kio_client.core.errors import KioError, is_skippable, located
+from kio_client.core.keys import to_text
 from kio_server.engine import codecs
 from kio_server.engine.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.files import File
@@ -123,7 +124,7 @@ class EntryReader:
         """Up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
         plan = _Plan(catalog, rows, ())
         for i, row in enumerate(rows.tolist()):
-            _cancellation.check()
+            cancellation.check()
             try:
                 value, source = self._value(plan, i), self._input(plan, i)
             except KioError as cause:
@@ -191,7 +192,7 @@ class EntryReader:
         """As `_take_run`, for plain matrices that lie far apart, if only their shapes are wanted."""
         if not (plan.whole[i] and self._decoder.reads_matrix_shapes):
             return 0
-        _cancellation.check()
+        cancellation.check()
         offsets = plan.offsets[i : plan.file_end(i, min(self._reach, _MOST_SEEKS))]
         try:
             windows = self._input(plan, i)
@@ -212,7 +213,7 @@ class EntryReader:
         return taken
 
     def _take_one(self, plan: _Plan, i: int) -> int:
-        _cancellation.check()
+        cancellation.check()
         key = plan.keys[i]
         try:
             value = self._value(plan, i)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from kio_client._errors import UsageError
-from kio_client._specifiers import is_specifier
+from kio_client.core.errors import UsageError
+from kio_client.core.specifiers import is_specifier
 
 _SPACE = " \t\n\r\v\f"
 _OFFSET = re.compile(r"(.*):([0-9]{1,18})", re.DOTALL)

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from kio_client._errors import ChangedError, from_os_error
+from kio_client.core.errors import ChangedError, from_os_error
 
 GZIP_MAGIC = b"\x1f\x8b"
 

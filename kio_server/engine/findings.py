@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._backend import Finding
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._kinds import COMPRESSED
+from kio_client.core.backend import Finding
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.kinds import COMPRESSED
 from kio_server.engine import codecs, memory
 from kio_server.engine.codecs.encodings import RATE, array_of
 

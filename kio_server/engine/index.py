@@ -9,10 +9,10 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
-from kio_client._backend import Detail, Part
-from kio_client._batch import Batch, Encoding
-from kio_client._errors import DataError, KioError, MissingKeyError
-from kio_client._keys import quoted
+from kio_client.core.backend import Detail, Part
+from kio_client.core.batch import Batch, Encoding
+from kio_client.core.errors import DataError, KioError, MissingKeyError
+from kio_client.core.keys import quoted
 from kio_client.kernels import KeyIndex, Strings
 from kio_server.engine.at_hand import AtHand
 from kio_server.engine.catalogs import Catalog, Shapes

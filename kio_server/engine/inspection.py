@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kio_client._backend import Detail, Finding, Findings
-from kio_client._batch import Buffer, Packed
-from kio_client._errors import ChangedError, KioError, UnavailableError, UsageError
+from kio_client.core.backend import Detail, Finding, Findings
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.errors import ChangedError, KioError, UnavailableError, UsageError
 from kio_server.engine.archives import Archive
 from kio_server.engine.catalogs import Catalog
 from kio_server.engine.checksums import summed_bytes

@@ -12,9 +12,9 @@ from array import array
 from bisect import bisect_left
 from contextlib import suppress
 
-from kio_client import _cancellation
-from kio_client._backend import Detail
-from kio_client._errors import KioError
+from kio_client.core import cancellation
+from kio_client.core.backend import Detail
+from kio_client.core.errors import KioError
 from kio_client.kernels import Strings
 from kio_server.engine.archives import Archive
 from kio_server.engine.catalogs import Catalog
@@ -75,7 +75,7 @@ class Labels:
             offsets, labels = array("q"), []
             decoder = Decoder(self._decoder.kind, Detail.SHAPES)
             for run in Archive(Windows(windows.source, windows.limits), decoder).runs(permissive=True):
-                _cancellation.check()
+                cancellation.check()
                 offsets.extend(run.starts)
                 labels.append(Strings.of(run.batch.keys))
             self._walks[source] = offsets, Strings.join(labels)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kio_client._errors import LimitError
+from kio_client.core.errors import LimitError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 
-from kio_client._backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target
-from kio_client._batch import Batch
+from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target
+from kio_client.core.batch import Batch
 from kio_server.engine import singles, writers
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.recordings import Recordings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from kio_client._batch import BATCH_BYTES
+from kio_client.core.batch import BATCH_BYTES
 
 FREE_BYTES = 2 * BATCH_BYTES
 """What any call may use unasked. Ordinary batches fit, so they never wait behind a large entry."""

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from contextlib import closing, suppress
 from enum import IntEnum
 
-from kio_client._batch import BATCH_BYTES, Buffer
-from kio_client._errors import DataError, KioError, LimitError, located
+from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.errors import DataError, KioError, LimitError, located
 from kio_server.engine import codecs, memory
 from kio_server.engine.cache import Cache
 from kio_server.engine.filenames import Filename

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from kio_client import kernels
-from kio_client._batch import BATCH_BYTES
-from kio_client._errors import DataError, KioError, LimitError, located
-from kio_client._keys import to_text
+from kio_client.core.batch import BATCH_BYTES
+from kio_client.core.errors import DataError, KioError, LimitError, located
+from kio_client.core.keys import to_text
 from kio_server.engine.filenames import parse_input
 from kio_server.engine.files import File
 from kio_server.engine.limits import Limits

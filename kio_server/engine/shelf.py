@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from kio_client._backend import TableRef
-from kio_client._errors import ChangedError, MissingFileError
+from kio_client.core.backend import TableRef
+from kio_client.core.errors import ChangedError, MissingFileError
 from kio_server.engine.cache import Cache, lookups
 from kio_server.engine.limits import Limits
 from kio_server.engine.recordings import Recordings

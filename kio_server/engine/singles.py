@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from kio_client._backend import Detail
-from kio_client._batch import BATCH_BYTES, Batch
-from kio_client._errors import DataError, KioError, UsageError, located
+from kio_client.core.backend import Detail
+from kio_client.core.batch import BATCH_BYTES, Batch
+from kio_client.core.errors import DataError, KioError, UsageError, located
 from kio_server.engine import codecs
 from kio_server.engine.filenames import parse_input, split_range
 from kio_server.engine.objects import Cut, Decoder

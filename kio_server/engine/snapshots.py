@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kio_client._errors import ChangedError, DataError, KioError, UsageError
-from kio_client._keys import to_text
-from kio_client._specifiers import is_url
+from kio_client.core.errors import ChangedError, DataError, KioError, UsageError
+from kio_client.core.keys import to_text
+from kio_client.core.specifiers import is_url
 from kio_client.kernels import ScriptColumns
 from kio_server.engine import commands
 from kio_server.engine.filenames import Filename, parse_input

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 
-from kio_client._errors import from_os_error
+from kio_client.core.errors import from_os_error
 from kio_server.engine.files import Descriptor
 from kio_server.engine.streams import Stream
 

@@ -7,8 +7,8 @@ import select
 import zlib
 from typing import Protocol
 
-from kio_client import _cancellation
-from kio_client._errors import DataError, UsageError, from_os_error
+from kio_client.core import cancellation
+from kio_client.core.errors import DataError, UsageError, from_os_error
 from kio_server.engine.files import GZIP_MAGIC, Descriptor, File
 from kio_server.engine.limits import Limits
 
@@ -52,7 +52,7 @@ def wait_for(number: int, event: int) -> None:
     poll = select.poll()
     poll.register(number, event)
     while not poll.poll(100):
-        _cancellation.check()
+        cancellation.check()
 
 
 def expanded(source: File | Stream, limits: Limits) -> Stream:

@@ -8,11 +8,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import numpy as np
 
-from kio_client._backend import Batches, Detail, Findings, Part, TableRef
-from kio_client._batch import Batch
-from kio_client._errors import ChangedError, DataError, KioError, LimitError, UsageError
-from kio_client._kinds import kind_named
-from kio_client._locks import ForkSafeLock
+from kio_client.core.backend import Batches, Detail, Findings, Part, TableRef
+from kio_client.core.batch import Batch
+from kio_client.core.errors import ChangedError, DataError, KioError, LimitError, UsageError
+from kio_client.core.forks import ForkSafeLock
+from kio_client.core.kinds import kind_named
 from kio_client.kernels import ScriptColumns
 from kio_server.engine import versions
 from kio_server.engine.archives import Archive

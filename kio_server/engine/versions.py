@@ -13,9 +13,9 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from kio_client._backend import CONTENT
-from kio_client._batch import BATCH_BYTES
-from kio_client._errors import AccessError
+from kio_client.core.backend import CONTENT
+from kio_client.core.batch import BATCH_BYTES
+from kio_client.core.errors import AccessError
 from kio_server.engine.files import File
 
 _FORMAT = b"\x01"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from kio_client._batch import BATCH_BYTES, Buffer
-from kio_client._errors import DataError, KioError
+from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.errors import DataError, KioError
 from kio_server.engine import memory
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.limits import Limits

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import closing
 
-from kio_client._backend import Batches, Detail
-from kio_client._batch import FEW_KEYS, Batch
-from kio_client._errors import UsageError
-from kio_client._keys import to_bytes, to_text
+from kio_client.core.backend import Batches, Detail
+from kio_client.core.batch import FEW_KEYS, Batch
+from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_bytes, to_text
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import codecs, memory, singles

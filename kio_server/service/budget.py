@@ -13,8 +13,8 @@ import threading
 import time
 from collections import deque
 
-from kio_client import _cancellation
-from kio_client._errors import UnavailableError
+from kio_client.core import cancellation
+from kio_client.core.errors import UnavailableError
 from kio_server.engine.limits import Limits
 
 _PATIENCE_SECONDS = 2.0
@@ -80,7 +80,7 @@ class Share:
         (waiting.appendleft if self.held else waiting.append)(self)
         try:
             while not (waiting[0] is self and self._fits(size)):
-                _cancellation.check()
+                cancellation.check()
                 if time.monotonic() > deadline:
                     raise overloaded()
                 changed.wait(_TICK)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from kio_client._threads import Job
+from kio_client.core.threads import Job
 from kio_server.engine.sites.base import Site
 from kio_server.service.budget import Share, overloaded
 

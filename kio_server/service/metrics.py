@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
-from kio_client._errors import KioError
+from kio_client.core.errors import KioError
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
 

@@ -7,8 +7,8 @@ import os
 import socket
 from typing import NamedTuple
 
-from kio_client._errors import KioError
-from kio_client._specifiers import Host
+from kio_client.core.errors import KioError
+from kio_client.core.specifiers import Host
 
 
 class Endpoint(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 import grpc
 
-from kio_client._errors import AccessError, KioError, MissingFileError, MissingKeyError, UnavailableError
+from kio_client.core.errors import AccessError, KioError, MissingFileError, MissingKeyError, UnavailableError
 from kio_server.engine.limits import Limits
 from kio_server.service import status
 from kio_server.service.access import Gate

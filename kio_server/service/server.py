@@ -16,7 +16,7 @@ from typing import NamedTuple
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from kio_client._errors import KioError
+from kio_client.core.errors import KioError
 from kio_client.wire import messages
 from kio_server.engine.limits import Limits
 from kio_server.service.access import Gate

@@ -10,8 +10,8 @@ from typing import TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from kio_client._batch import Batch
-from kio_client._errors import UsageError
+from kio_client.core.batch import Batch
+from kio_client.core.errors import UsageError
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import memory

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import grpc
 from grpc import StatusCode
 
-from kio_client import _errors as errors
+from kio_client.core import errors as errors
 from kio_client.wire import messages
 from kio_server.service.access import Unauthenticated
 

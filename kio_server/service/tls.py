@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import grpc
 
-from kio_client._errors import UsageError, from_os_error
+from kio_client.core.errors import UsageError, from_os_error
 
 
 @dataclass(frozen=True)

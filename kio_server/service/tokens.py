@@ -12,7 +12,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from kio_client._errors import UsageError, from_os_error
+from kio_client.core.errors import UsageError, from_os_error
 
 _MAY_WRITE = {"read-only": False, "ro": False, "read-write": True, "rw": True}
 _VERSION = re.compile(r"version *= *([0-9]+)")

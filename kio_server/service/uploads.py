@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 
-from kio_client._backend import Sink
-from kio_client._errors import UsageError
+from kio_client.core.backend import Sink
+from kio_client.core.errors import UsageError
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import memory, writers

@@ -20,7 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from kio_client._errors import KioError
+from kio_client.core.errors import KioError
 from kio_server.service.metrics import Metrics
 from kio_server.service.server import STOP_SIGNALS, Node, serve
 

@@ -8,7 +8,7 @@ import pytest
 
 import kio_client as kio
 from kio_client import aio, training
-from kio_client._compat import classes
+from kio_client.compat import classes
 
 PACKAGE = Path(kio.__file__).parent
 
@@ -21,7 +21,7 @@ MODULES = {
         WaveInfo read_blob read_int8_vector read_int32_vector read_wave read_wave_info
     """,
     "aio": "read open create load save Reader Table Writer",
-    "transforms": "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
+    "transforms/__init__": "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
     "training/__init__": "Dataset Field Loader Minibatch Problem Report",
     "adapters/__init__": "",
     "adapters/espnet": "",
@@ -30,7 +30,7 @@ MODULES = {
     "adapters/returnn": "KioDataset",
     "adapters/torch": "TensorBatch TorchLoader collate dataloader_arguments",
 }
-PRIVATE_PACKAGES = ("kernels", "wire")
+PRIVATE_PACKAGES = ("compat", "core", "corpora", "kernels", "tables", "values", "wire")
 
 MEMBERS = {
     kio.Reader: "close",
@@ -38,7 +38,8 @@ MEMBERS = {
     kio.Writer: "abort close flush write",
     kio.Options: "token tls_ca tls_cert tls_key connect_timeout retry_timeout silence_timeout",
     kio.Field: "spec kind per_frame",
-    kio.Dataset: f"batches fields filter keys lengths map set_epoch split subset {MODULES['transforms']}",
+    kio.Dataset: "batches fields filter keys lengths map set_epoch split subset "
+    + MODULES["transforms/__init__"],
     aio.Reader: "aclose close",
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",

@@ -3,7 +3,7 @@
 import os
 import struct
 
-from kio_client._batch import Batch, Encoding, Packed
+from kio_client.core.batch import Batch, Encoding, Packed
 from kio_server.engine.sites.local import LocalSite
 
 KIND = "float_vector"

@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from kio_client._kinds import KINDS
-from kio_client._values import HtkHeader, WaveData
+from kio_client.core.kinds import KINDS
+from kio_client.values.types import HtkHeader, WaveData
 
 WRITABLE = [name for name, kind in KINDS.items() if kind.writable]
 

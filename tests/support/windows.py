@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from kio_client._batch import Batch
-from kio_client._kinds import KINDS
-from kio_client._packing import pack
-from kio_client._unpacking import unpack
+from kio_client.core.batch import Batch
+from kio_client.core.kinds import KINDS
+from kio_client.values.packing import pack
+from kio_client.values.unpacking import unpack
 from kio_server.engine.codecs import Incomplete, Window, codec_for
 
 CASES = Path(__file__).parents[1] / "cases"

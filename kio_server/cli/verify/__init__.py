@@ -11,8 +11,8 @@ from typing import TextIO
 import click
 from tqdm import tqdm
 
-from kio_client._errors import UsageError
-from kio_client._specifiers import is_url, names_table
+from kio_client.core.errors import UsageError
+from kio_client.core.specifiers import is_url, names_table
 from kio_server.cli import terminal
 from kio_server.cli.verify import data_dirs
 from kio_server.cli.verify.problems import Problem, Problems

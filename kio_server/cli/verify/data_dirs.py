@@ -10,13 +10,13 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._backend import Segment
-from kio_client._errors import AccessError, DataError, MissingFileError, UsageError
-from kio_client._keys import quoted, to_text
-from kio_client._routing import browse, read_batches
-from kio_client.training._fields import SCRIPT_KINDS
-from kio_client.training._lengths import DURATION_SLACK
-from kio_client.training._tables import SegmentTable
+from kio_client.core.backend import Segment
+from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
+from kio_client.core.keys import quoted, to_text
+from kio_client.corpora.field_tables import SegmentTable
+from kio_client.corpora.fields import SCRIPT_KINDS
+from kio_client.corpora.lengths import DURATION_SLACK
+from kio_client.tables.routing import browse, read_batches
 from kio_server.cli.verify.problems import Problem, Problems
 from kio_server.cli.verify.surveys import Keys, Survey
 from kio_server.engine import codecs

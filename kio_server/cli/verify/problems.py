@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from kio_client._errors import AccessError, KioError
-from kio_client._keys import quoted, to_text
+from kio_client.core.errors import AccessError, KioError
+from kio_client.core.keys import quoted, to_text
 
 Fault = Literal[
     "unreadable",

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from kio_client._backend import Findings
-from kio_client._errors import DataError, UsageError, located
-from kio_client._keys import to_bytes, to_text
-from kio_client._kinds import KINDS
-from kio_client._routing import load_batch
+from kio_client.core.backend import Findings
+from kio_client.core.errors import DataError, UsageError, located
+from kio_client.core.keys import to_bytes, to_text
+from kio_client.core.kinds import KINDS
+from kio_client.tables.routing import load_batch
 from kio_server.engine.filenames import parse_input
 from kio_server.engine.scripts import whole_lines
 from kio_server.engine.sites.local import LocalSite

@@ -12,13 +12,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._backend import Finding, Findings
-from kio_client._errors import ChangedError, KioError, UnavailableError, UsageError
-from kio_client._keys import quoted, to_text
-from kio_client._routing import route_tables
-from kio_client._specifiers import parse_read
+from kio_client.core.backend import Finding, Findings
+from kio_client.core.errors import ChangedError, KioError, UnavailableError, UsageError
+from kio_client.core.keys import quoted, to_text
+from kio_client.core.specifiers import parse_read
+from kio_client.corpora.field_tables import locate
 from kio_client.kernels import KeyIndex, Strings
-from kio_client.training._tables import locate
+from kio_client.tables.routing import route_tables
 from kio_server.cli import terminal
 from kio_server.cli.verify.problems import Fault, Problem, Problems
 from kio_server.cli.verify.sums import Recorded, SumsWriter

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
-from kio_client._batch import Packed
+from kio_client.core.batch import Packed
 from kio_server.engine.codecs import npy
 from kio_server.engine.codecs.base import Head, Window
 from kio_server.engine.codecs.binary import stored

@@ -12,7 +12,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from kio_client._batch import Batch, Buffer, Packed
+from kio_client.core.batch import Batch, Buffer, Packed
 
 
 class Window(NamedTuple):

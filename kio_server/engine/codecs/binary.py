@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Buffer, Packed
-from kio_client._errors import DataError
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.markers import BINARY, misread
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from kio_client._errors import DataError, KioError, UsageError
-from kio_client._kinds import KINDS
+from kio_client.core.errors import DataError, KioError, UsageError
+from kio_client.core.kinds import KINDS
 from kio_server.engine.codecs import npy, text
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import FALSE, FST, PICKLE, UNKNOWN, marker_in, marker_of, mismatch

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client import kernels
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import BadValueError, UsageError
-from kio_client._kinds import COMPRESSED, Kind
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import BadValueError, UsageError
+from kio_client.core.kinds import COMPRESSED, Kind
 from kio_server.engine.codecs.binary import flat, untagged
 
 MAX_COUNT = 2**31 - 1

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Packed
-from kio_client._errors import DataError, LimitError
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError, LimitError
 from kio_server.engine import memory
 from kio_server.engine.codecs.binary import flat
 from kio_server.engine.codecs.encodings import audio

@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import DataError
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs import text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import FIRST_ITEM, TAGGED, check_end, count_at, counted, need_more

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kio_client._batch import Batch, Buffer, Packed
-from kio_client._errors import BadValueError, UsageError
-from kio_client._kinds import Kind
+from kio_client.core.batch import Batch, Buffer, Packed
+from kio_client.core.errors import BadValueError, UsageError
+from kio_client.core.kinds import Kind
 from kio_server.engine.codecs.base import Codec
 from kio_server.engine.codecs.encodings import check_packed
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client import kernels
-from kio_client._batch import Batch, Buffer, Encoding, Packed
-from kio_client._errors import DataError
-from kio_client._kinds import Kind
+from kio_client.core.batch import Batch, Buffer, Encoding, Packed
+from kio_client.core.errors import DataError
+from kio_client.core.kinds import Kind
 from kio_server.engine.codecs import text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import (

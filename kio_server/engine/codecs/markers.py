@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from kio_client._errors import DataError
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs.base import Incomplete, Window
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from kio_client import kernels
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import DataError
-from kio_client._kinds import COMPRESSED, KINDS, Kind
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import DataError
+from kio_client.core.kinds import COMPRESSED, KINDS, Kind
 from kio_server.engine.codecs import markers, text
 from kio_server.engine.codecs.arrays import ArrayCodec
 from kio_server.engine.codecs.base import Head, Incomplete, Window

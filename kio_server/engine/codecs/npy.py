@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import DataError
-from kio_client._kinds import Kind
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError
+from kio_client.core.kinds import Kind
 from kio_server.engine.codecs.base import Head, Window
 from kio_server.engine.codecs.binary import flat, need, stored, wrapped
 from kio_server.engine.codecs.encodings import DTYPES, MAX_COUNT

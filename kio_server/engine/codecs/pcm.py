@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import DataError
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.encodings import audio
 from kio_server.engine.codecs.ranges import Bounds, crop

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kio_client._backend import Rows, Segment
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import DataError, UsageError
+from kio_client.core.backend import Rows, Segment
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError, UsageError
 from kio_server.engine.codecs.binary import flat
 from kio_server.engine.codecs.encodings import CM_COLUMN_HEADER, COMPRESSED_HEADER, GRIDS, HTK_HEADER
 

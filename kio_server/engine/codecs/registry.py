@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kio_client._kinds import KINDS, Kind, kind_named
+from kio_client.core.kinds import KINDS, Kind, kind_named
 from kio_server.engine.codecs.base import Codec
 from kio_server.engine.codecs.blobs import BlobCodec
 from kio_server.engine.codecs.gauss_post import GaussPostCodec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kio_client._errors import DataError
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import need
 from kio_server.engine.codecs.pcm import THE_WAVE, WIDTHS, Coding, Pcm, no_samples, streamed_length

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client import kernels
-from kio_client._batch import Buffer
-from kio_client._errors import DataError
+from kio_client.core.batch import Buffer
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import misread
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from kio_client import kernels
-from kio_client._batch import Batch, Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._keys import checked
-from kio_client._kinds import Kind
+from kio_client.core.batch import Batch, Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.keys import checked
+from kio_client.core.kinds import Kind
 from kio_server.engine.codecs import text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.encodings import malformed

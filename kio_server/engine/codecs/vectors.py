@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from kio_client import kernels
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._kinds import Kind
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.kinds import Kind
 from kio_server.engine.codecs import text
 from kio_server.engine.codecs.arrays import ArrayCodec
 from kio_server.engine.codecs.base import Head, Window

@@ -11,9 +11,9 @@ import struct
 
 import numpy as np
 
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import BadValueError, DataError
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import BadValueError, DataError
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import flat, need, need_more
 from kio_server.engine.codecs.encodings import RATE, sample_rate

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kio_client._batch import Buffer, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import DataError
+from kio_client.core.batch import Buffer, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs import flac, sphere, wav
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, wrapped

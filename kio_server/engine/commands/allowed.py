@@ -12,9 +12,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 
-from kio_client import _cancellation
-from kio_client._errors import AccessError, CommandError
-from kio_client._keys import quoted, to_bytes, to_text
+from kio_client.core import cancellation
+from kio_client.core.errors import AccessError, CommandError
+from kio_client.core.keys import quoted, to_bytes, to_text
 from kio_server.engine.commands.output import CommandOutput
 from kio_server.engine.commands.pipeline import Launch, Pipeline
 from kio_server.engine.commands.words import stages_of
@@ -52,7 +52,7 @@ class AllowedCommands:
         ]
         environment = {name: value for name, value in os.environb.items() if not name.startswith(b"KIO_")}
         while not self._slots.acquire(timeout=0.05):
-            _cancellation.check()
+            cancellation.check()
         try:
             launch = Launch(command, lines, folder, environment, attended=False)
             return _LimitedOutput(launch, self._limits, self._slots.release)

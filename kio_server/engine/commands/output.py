@@ -6,7 +6,7 @@ import os
 import select
 import weakref
 
-from kio_client._errors import UsageError
+from kio_client.core.errors import UsageError
 from kio_server.engine.commands.pipeline import Launch, Pipeline
 
 _LARGEST_READ = 1 << 20

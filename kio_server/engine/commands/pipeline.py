@@ -15,9 +15,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from kio_client import _cancellation
-from kio_client._errors import CommandError
-from kio_client._keys import quoted, to_text
+from kio_client.core import cancellation
+from kio_client.core.errors import CommandError
+from kio_client.core.keys import quoted, to_text
 from kio_server.engine.unshared import Unshared, no_fork
 
 _POLL_MS = 50
@@ -130,7 +130,7 @@ class Pipeline:
         self._processes.append(process)
 
     def _poll(self, event: int) -> bool:
-        _cancellation.check()
+        cancellation.check()
         poll = select.poll()
         watched = [
             (end, wanted) for end, wanted in ((self.end, event), (self._log, select.POLLIN)) if end.is_open

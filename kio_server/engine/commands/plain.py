@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 
-from kio_client._errors import AccessError
+from kio_client.core.errors import AccessError
 from kio_server.engine.commands.words import stages_of
 
 _LETTERS = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kio_client._keys import to_bytes
+from kio_client.core.keys import to_bytes
 from kio_server.engine.commands.output import CommandOutput
 from kio_server.engine.commands.pipeline import Launch, Pipeline
 from kio_server.engine.streams import Stream

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from kio_client._errors import AccessError
-from kio_client._keys import quoted
+from kio_client.core.errors import AccessError
+from kio_client.core.keys import quoted
 
 _PIECE = r"""'[^'\0]*'|"(?:[^"\\$`\0]|\\[^\n\0])*"|\\[^\n\0]|[^ \t\n\0'"\\|&;<>()$`*?\[]"""
 _TOKEN = re.compile(rf"[ \t]+|(\|)|(?![#~])((?:{_PIECE})+)")

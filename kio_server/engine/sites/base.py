@@ -11,9 +11,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import suppress
 
-from kio_client._backend import FileInfo
-from kio_client._batch import Batch
-from kio_client._errors import AccessError, KioError, MissingFileError, from_os_error
+from kio_client.core.backend import FileInfo
+from kio_client.core.batch import Batch
+from kio_client.core.errors import AccessError, KioError, MissingFileError, from_os_error
 from kio_server.engine.filenames import Filename
 from kio_server.engine.files import File
 from kio_server.engine.limits import Limits

@@ -6,9 +6,9 @@ import os
 import stat
 from collections.abc import Callable, Hashable
 
-from kio_client._batch import Batch
-from kio_client._errors import UsageError, from_os_error
-from kio_client._keys import to_bytes, to_text
+from kio_client.core.batch import Batch
+from kio_client.core.errors import UsageError, from_os_error
+from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine import commands
 from kio_server.engine.filenames import Filename
 from kio_server.engine.files import File

@@ -13,7 +13,7 @@ import os
 import re
 from contextlib import suppress
 
-from kio_client._errors import BusyError, UsageError
+from kio_client.core.errors import BusyError, UsageError
 from kio_server.engine.sites.base import Site
 from kio_server.engine.unshared import Unshared, no_fork
 

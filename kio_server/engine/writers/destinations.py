@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 
-from kio_client._batch import Batch, Buffer
-from kio_client._errors import DataError, KioError, MissingKeyError, located
-from kio_client._keys import quoted
+from kio_client.core.batch import Batch, Buffer
+from kio_client.core.errors import DataError, KioError, MissingKeyError, located
+from kio_client.core.keys import quoted
 from kio_server.engine import scripts
 from kio_server.engine.sites.base import Site
 from kio_server.engine.writers.encoder import Encoder

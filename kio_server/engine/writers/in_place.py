@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kio_client import _cancellation
-from kio_client._batch import Buffer
+from kio_client.core import cancellation
+from kio_client.core.batch import Buffer
 from kio_server.engine import commands
 from kio_server.engine.streams import wait_for
 from kio_server.engine.unshared import Unshared, no_fork
@@ -42,7 +42,7 @@ class DescriptorOutput(Output):
             except OSError as error:
                 if error.errno != errno.ENXIO or not stat.S_ISFIFO(os.stat(path).st_mode):
                     raise
-            _cancellation.sleep(0.01)
+            cancellation.sleep(0.01)
 
     def close(self) -> None:
         self._descriptor.close()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 
-from kio_client._batch import Batch
-from kio_client._errors import UsageError
-from kio_client._keys import to_bytes
+from kio_client.core.batch import Batch
+from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_bytes
 from kio_server.engine.filenames import parse_output
 from kio_server.engine.sites.base import Site
 from kio_server.engine.writers import pairs

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from kio_client._batch import Buffer
-from kio_client._errors import from_os_error
+from kio_client.core.batch import Buffer
+from kio_client.core.errors import from_os_error
 from kio_server.engine.streams import GZIP_FRAMING
 
 _MOST_PIECES = 1024

@@ -16,8 +16,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kio_client._errors import DataError
-from kio_client._keys import to_bytes, to_text
+from kio_client.core.errors import DataError
+from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.writers.claims import Claim, sync
 from kio_server.engine.writers.outputs import naming, write_all
 

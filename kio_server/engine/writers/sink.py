@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kio_client._backend import Sink, Target
-from kio_client._batch import Batch
-from kio_client._errors import UsageError
+from kio_client.core.backend import Sink, Target
+from kio_client.core.batch import Batch
+from kio_client.core.errors import UsageError
 from kio_server.engine.sites.base import Site
 from kio_server.engine.writers.destinations import Destinations
 from kio_server.engine.writers.encoder import Encoder

@@ -13,8 +13,8 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kio_client._batch import Buffer
-from kio_client._errors import AccessError, BusyError, ChangedError, KioError, UsageError
+from kio_client.core.batch import Buffer
+from kio_client.core.errors import AccessError, BusyError, ChangedError, KioError, UsageError
 from kio_server.engine.files import Stamp, stamp_of
 from kio_server.engine.unshared import Unshared
 from kio_server.engine.writers import pairs

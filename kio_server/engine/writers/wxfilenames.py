@@ -6,9 +6,9 @@ import os
 import re
 import stat
 
-from kio_client._errors import AccessError, MissingFileError, UsageError
-from kio_client._keys import to_bytes
-from kio_client._specifiers import is_url
+from kio_client.core.errors import AccessError, MissingFileError, UsageError
+from kio_client.core.keys import to_bytes
+from kio_client.core.specifiers import is_url
 from kio_server.engine.filenames import Filename, parse_output
 from kio_server.engine.files import File
 from kio_server.engine.sites.base import Site

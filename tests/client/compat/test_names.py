@@ -8,7 +8,7 @@ import kaldi_native_io as library
 import pytest
 
 import kio_client as kio
-from kio_client._compat import classes
+from kio_client.compat import classes
 
 NAMES = [name for name in dir(library) if name[0] != "_" and name not in ("List", "lib", "table_types")]
 

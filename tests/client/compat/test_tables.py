@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import kio_client as kio
-from kio_client._compat import held
-from kio_client._kinds import KINDS
+from kio_client.compat import held
+from kio_client.core.kinds import KINDS
 from tests.support.children import exit_status, fork
 from tests.support.values import WRITABLE, exact, values
 

@@ -3,16 +3,16 @@ from collections.abc import Iterator
 
 import pytest
 
-from kio_client.kernels import _engine
+from kio_client.kernels import dispatch
 
 
 def _selected(wanted: str) -> Iterator[None]:
     try:
-        if _engine.select(wanted) == "numpy" != wanted:
+        if dispatch.select(wanted) == "numpy" != wanted:
             pytest.skip("the C extension is not built")
         yield
     finally:
-        _engine.select(os.environ.get("KIO_KERNELS", ""))
+        dispatch.select(os.environ.get("KIO_KERNELS", ""))
 
 
 @pytest.fixture(params=["numpy", "portable", ""], ids=["numpy", "portable", "fastest"])
@@ -26,11 +26,11 @@ def twin(request):
     """Runs a test on each kind of C. In it, `twin(function, *args)` is the result on the twins."""
 
     def call(function, *args):
-        _engine.select("numpy")
+        dispatch.select("numpy")
         try:
             return function(*args)
         finally:
-            _engine.select(request.param)
+            dispatch.select(request.param)
 
     for _ in _selected(request.param):
         yield call

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kio_client._batch import Encoding
-from kio_client._errors import DataError
+from kio_client.core.batch import Encoding
+from kio_client.core.errors import DataError
 from kio_client.kernels import arrays, compress, split
 
 pytestmark = pytest.mark.usefixtures("engine")

@@ -4,8 +4,8 @@ import kaldi_native_io
 import numpy as np
 import pytest
 
-from kio_client._batch import Encoding
-from kio_client._errors import BadValueError, DataError
+from kio_client.core.batch import Encoding
+from kio_client.core.errors import BadValueError, DataError
 from kio_client.kernels import Form, compress, expand, scan_archive
 
 METHODS = range(1, 8)

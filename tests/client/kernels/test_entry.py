@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from kio_client._kinds import KINDS
-from kio_client._outbox import _FORMS
-from kio_client._packing import pack
+from kio_client.core.kinds import KINDS
 from kio_client.kernels import Form, plain_entry
+from kio_client.tables.write_buffer import _FORMS
+from kio_client.values.packing import pack
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 PLAIN = {

@@ -5,7 +5,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 
-from kio_client._errors import DataError
+from kio_client.core.errors import DataError
 from kio_client.kernels import format_numbers, parse_numbers
 
 each_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])

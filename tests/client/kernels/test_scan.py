@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 
-from kio_client._batch import Encoding
+from kio_client.core.batch import Encoding
 from kio_client.kernels import Form, compress, scan_archive, scan_objects, scan_shape
 
 

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from kio_client.kernels import KeyIndex, Strings, _strings
+from kio_client.kernels import KeyIndex, Strings, strings
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -42,7 +42,7 @@ def test_the_index_agrees_with_a_dict(count):
 
 
 def test_keys_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(_strings, "hash", len, raising=False)
+    monkeypatch.setattr(strings, "hash", len, raising=False)
     monkeypatch.setattr(random.SystemRandom, "getrandbits", lambda self, bits: 0)
     index = KeyIndex(Strings.of([b"a", b"b", b"c", b"b", b"b"]))
     assert index.find([b"c", b"b", b"a", b"d"]) == [2, 1, 0, -1]

@@ -210,7 +210,7 @@ def test_a_permissive_table_reports_what_it_cannot_read(train, reach):
 
 
 def test_a_long_text_file_stays_on_its_node(train, reach, monkeypatch):
-    monkeypatch.setattr("kio_client.training._fields._HELD_TEXT_BYTES", 10)
+    monkeypatch.setattr("kio_client.corpora.fields._HELD_TEXT_BYTES", 10)
     data = kio.Dataset(reach(train.path))
     assert_holds(data, train)
     assert "größe".encode() not in pickle.dumps(data)

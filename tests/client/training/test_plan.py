@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kio_client._chance import crop_start, draws
+from kio_client.core.rng import crop_start, draws
 from kio_client.training._plan import plan_epoch
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

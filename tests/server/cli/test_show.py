@@ -9,7 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 import kio_client as kio
-from kio_client._kinds import KINDS
+from kio_client.core.kinds import KINDS
 from kio_server.cli import pictures
 from kio_server.cli.demo import SAMPLE
 from kio_server.cli.show import show

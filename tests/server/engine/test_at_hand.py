@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import kio_client as kio
-from kio_client._backend import Detail
-from kio_client._batch import MESSAGE_BYTES
-from kio_client._routing import open_table
+from kio_client.core.backend import Detail
+from kio_client.core.batch import MESSAGE_BYTES
+from kio_client.tables.routing import open_table
 from tests.support.archives import assert_same, matrices, write_table
 
 

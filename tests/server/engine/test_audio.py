@@ -12,9 +12,9 @@ import pytest
 import soundfile
 
 import kio_client as kio
-from kio_client._backend import Detail, Rows, Segment, TableRef
-from kio_client._routing import open_table
-from kio_client._unpacking import unpack
+from kio_client.core.backend import Detail, Rows, Segment, TableRef
+from kio_client.tables.routing import open_table
+from kio_client.values.unpacking import unpack
 from kio_server.engine.files import Descriptor
 from kio_server.engine.limits import Limits
 from kio_server.engine.shelf import Shelf

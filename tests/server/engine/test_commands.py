@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kio_client import _cancellation
-from kio_client._errors import AccessError, CommandError, LimitError, UsageError
-from kio_client._keys import to_bytes
+from kio_client.core import cancellation
+from kio_client.core.errors import AccessError, CommandError, LimitError, UsageError
+from kio_client.core.keys import to_bytes
 from kio_server.engine.commands import AllowedCommands, plain_input, read_shell
 from kio_server.engine.commands.words import stages_of
 from kio_server.engine.limits import Limits
@@ -30,8 +30,8 @@ def abandoned(work):
     event = threading.Event()
     event.set()
     context = copy_context()
-    context.run(_cancellation.abandoned.set, event)
-    with pytest.raises(_cancellation.Abandoned):
+    context.run(cancellation.abandoned.set, event)
+    with pytest.raises(cancellation.Abandoned):
         context.run(work)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kio_client as kio
-from kio_client._backend import Segment, TableRef
+from kio_client.core.backend import Segment, TableRef
 from kio_server.engine import memory
 from kio_server.engine.local import LocalBackend
 

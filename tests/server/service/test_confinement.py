@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kio_client as kio
-from kio_client._routing import browse
+from kio_client.tables.routing import browse
 from tests.support.archives import assert_same, matrices, write_table
 
 

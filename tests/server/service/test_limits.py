@@ -16,7 +16,7 @@ import pytest
 import soundfile
 
 import kio_client as kio
-from kio_client._batch import Encoding
+from kio_client.core.batch import Encoding
 from kio_client.wire import batches
 from kio_client.wire import tables_pb2 as pb
 from tests.support.archives import assert_same, matrices, matrix_header, write_table

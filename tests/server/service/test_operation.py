@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import kio_client as kio
-from kio_client._specifiers import Host
+from kio_client.core.specifiers import Host
 from kio_client.wire import tables_pb2 as pb
 from kio_server.service import ports
 from tests.support.archives import assert_same, matrices, write_table

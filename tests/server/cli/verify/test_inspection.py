@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kio_client._backend import TableRef
-from kio_client._routing import route_tables
+from kio_client.core.backend import TableRef
+from kio_client.tables.routing import route_tables
 from kio_client.wire.channels import Channel, Lost
 from kio_server.engine.shelf import Shelf
 from kio_server.engine.sites.served import ServedSite

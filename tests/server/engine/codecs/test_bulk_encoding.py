@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kio_client._batch import Batch, Packed
-from kio_client._batch import Encoding as E
-from kio_client._errors import BadValueError
+from kio_client.core.batch import Batch, Packed
+from kio_client.core.batch import Encoding as E
+from kio_client.core.errors import BadValueError
 from kio_server.engine.codecs import codec_for
 from tests.support.values import values
 from tests.support.windows import encode, packed

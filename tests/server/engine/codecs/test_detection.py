@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kio_client._errors import DataError, UsageError
+from kio_client.core.errors import DataError, UsageError
 from kio_server.engine.codecs import Incomplete, detect, is_object
 from tests.support.windows import CASES, encode, packed, trickled, whole
 

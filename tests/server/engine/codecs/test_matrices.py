@@ -4,9 +4,9 @@ import kaldi_native_io as library
 import numpy as np
 import pytest
 
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import DataError
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError
 from kio_server.engine.codecs import Incomplete, Window, codec_for, plain
 from tests.support.windows import CASES, decode, encode, entries, every_way, packed, unpacked
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kio_client._errors import DataError
-from kio_client._kinds import KINDS
+from kio_client.core.errors import DataError
+from kio_client.core.kinds import KINDS
 from kio_server.engine.codecs import Incomplete, codec_for, detect
 from tests.support.windows import CASES, decode, encode, entries, packed, whole
 

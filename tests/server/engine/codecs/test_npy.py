@@ -4,7 +4,7 @@ import kaldiio
 import numpy as np
 import pytest
 
-from kio_client._errors import DataError, UsageError
+from kio_client.core.errors import DataError, UsageError
 from kio_server.engine.codecs import detect
 from tests.support.windows import assert_cuts_are_incomplete, decode, entries, every_way, packed, whole
 

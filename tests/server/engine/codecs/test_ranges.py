@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kio_client._backend import Rows, Segment
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import DataError, UsageError
-from kio_client._values import CompressionMethod, HtkHeader
+from kio_client.core.backend import Rows, Segment
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError, UsageError
+from kio_client.values.types import CompressionMethod, HtkHeader
 from kio_server.engine.codecs import Bounds, Range, crop, plain, sample_rate, segment_bounds
 from tests.support.windows import decode, encode, owned, packed
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from kio_client._batch import Encoding as E
-from kio_client._batch import Packed
-from kio_client._errors import DataError, LimitError
+from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError, LimitError
 from kio_server.engine.codecs import (
     Bounds,
     Incomplete,

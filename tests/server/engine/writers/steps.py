@@ -1,6 +1,6 @@
 """What the writers' tests do again and again."""
 
-from kio_client._backend import Target
+from kio_client.core.backend import Target
 from kio_server.engine import writers
 from tests.support.small_tables import KIND, ark, contents, scp
 

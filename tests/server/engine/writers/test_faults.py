@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 
-from kio_client._backend import Target
-from kio_client._errors import DataError, StorageError
+from kio_client.core.backend import Target
+from kio_client.core.errors import DataError, StorageError
 from kio_server.engine import writers
 from tests.support.children import exit_status, fork
 from tests.support.small_tables import KIND, ark, batch, contents, local_site, scp

@@ -4,9 +4,9 @@ import subprocess
 import psutil
 import pytest
 
-from kio_client._backend import Target
-from kio_client._batch import Encoding, Packed
-from kio_client._errors import (
+from kio_client.core.backend import Target
+from kio_client.core.batch import Encoding, Packed
+from kio_client.core.errors import (
     BadValueError,
     BusyError,
     CommandError,

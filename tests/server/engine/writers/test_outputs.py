@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kio_client._errors import (
+from kio_client.core.errors import (
     AccessError,
     CommandError,
     LimitError,
@@ -74,7 +74,7 @@ class TestInPlace:
 
     def test_stdout_that_is_redirected_to_a_file(self, root, pytestconfig):
         code = """
-from kio_client._backend import Target
+from kio_client.core.backend import Target
 from kio_server.engine import writers
 from tests.support.small_tables import KIND, batch, local_site
 for name in "-", "/dev/stdout", "/dev/fd/1":

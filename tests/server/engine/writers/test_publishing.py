@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from kio_client._errors import (
+from kio_client.core.errors import (
     AccessError,
     BusyError,
     ChangedError,

@@ -1,0 +1,33 @@
+"""Checks of what users pass, so that a slip fails at the call and not in the middle of an epoch."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from typing import Any
+
+from kio_client.core.errors import UsageError
+
+
+def whole(name: str, value: Any, least: int | None = None) -> int:
+    """`value` as a plain int, which JSON can hold and which hashes alike whatever type it came as."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} must be a whole number, not {value!r}") from None
+    if least is not None and number < least:
+        raise UsageError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def check_choice(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def described(value: object) -> str:
+    """A value as a message shows it."""
+    name = type(value).__name__
+    if hasattr(value, "dtype") and (shape := getattr(value, "shape", ())):
+        return f"{name} of shape {tuple(shape)} and dtype {value.dtype}"
+    return "None" if value is None else f"{name} {reprlib.repr(value)}"

@@ -1,0 +1,156 @@
+"""What the client asks of the place where tables lie. It has two implementations: the engine, and gRPC.
+
+Paths here are a backend's own: a Kaldi filename for the engine, what follows the host for a server.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from kio_client.core.batch import Batch
+from kio_client.core.errors import KioError
+
+Batches = Generator[Batch, None, None]
+"""Closing one ends the work behind it."""
+
+CONTENT = slice(0, 17)
+"""The part of a table's version that is equal wherever the data is."""
+
+
+class TableRef(NamedTuple):
+    container: Literal["ark", "scp"]
+    path: str
+    kind: str = ""
+    """Empty: detect it."""
+    permissive: bool = False
+
+
+class Target(NamedTuple):
+    """What to write: `ark`; `ark` and `scp`; `scp` alone, a list of destinations; or a single `object`."""
+
+    kind: str
+    ark: str | None = None
+    scp: str | None = None
+    object: str | None = None
+    text: bool = False
+    permissive: bool = False
+
+
+class Detail(IntEnum):
+    """How much of each entry to return."""
+
+    VALUES = 0
+    SHAPES = 1
+    KEYS = 2
+
+
+class Rows(NamedTuple):
+    """Rows of a matrix, items of a vector or samples of a wave; `stop` is not included."""
+
+    start: int
+    stop: int
+
+
+class Segment(NamedTuple):
+    """A stretch of a wave in seconds, cut as extract-segments does."""
+
+    start: float
+    end: float | None = None
+    channel: int | None = None
+
+
+Part = Rows | Segment | None
+
+
+class FileInfo(NamedTuple):
+    name: str
+    folder: bool
+    size: int
+
+
+class Finding(NamedTuple):
+    """What reading one entry in full has shown. tables.proto describes the fields, as it does the next."""
+
+    key: bytes
+    position: int = 0
+    error: KioError | None = None
+    rows: int = 0
+    cols: int = 0
+    sample_rate: int = 0
+    not_finite: int = 0
+    sha256: bytes = b""
+    other_key: bytes = b""
+
+
+class Findings(NamedTuple):
+    """Consecutive entries of one file."""
+
+    kind: str
+    file: str
+    entries: list[Finding]
+    total: int | None = None
+    cursor: bytes = b""
+
+
+class OpenTable(Protocol):
+    """A table that is ready for lookups and pinned to the version of its files. Threads may share it."""
+
+    @property
+    def version(self) -> bytes: ...
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its files on disk."""
+
+    @property
+    def retries(self) -> int:
+        """How many of its calls were repeated after a failure."""
+
+    def __len__(self) -> int: ...
+
+    def fetch(
+        self,
+        keys: Sequence[bytes],
+        parts: Sequence[Part] = (),
+        detail: Detail = Detail.VALUES,
+        skip_missing: bool = False,
+    ) -> Batches:
+        """The entries of `keys` in that order. `parts` is empty, or has one item for each key."""
+
+    def scan(self, detail: Detail) -> Batches:
+        """Every entry, in file order."""
+
+
+class Sink(Protocol):
+    """A table being written. After any error it is aborted."""
+
+    def write(self, batch: Batch) -> None: ...
+
+    def flush(self) -> None:
+        """Publishes what is written so far."""
+
+    def commit(self) -> None:
+        """Publishes, and returns once the data is durable."""
+
+    def abort(self) -> None:
+        """Drops what is not published. Never raises, and does nothing after `commit`."""
+
+
+class Backend(Protocol):
+    def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
+        """Every entry, in file order. An archive is not indexed."""
+
+    def open(self, table: TableRef, version: bytes = b"") -> OpenTable:
+        """Raises ChangedError, now or on first use, if `version` is given and the files differ from it."""
+
+    def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
+        """What is found of every entry, in file order. The values stay where they lie."""
+
+    def load(self, path: str, kind: str) -> Batch:
+        """A single object, as one entry with an empty key."""
+
+    def browse(self, path: str) -> list[FileInfo]: ...
+
+    def create(self, target: Target) -> Sink: ...

@@ -1,0 +1,136 @@
+"""Blocking work, awaited. The async client and the server both run the same blocking code through this."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
+
+from kio_client.core import cancellation
+
+_T = TypeVar("_T")
+
+_IDLE_SECONDS = 30.0
+_idle: list[SimpleQueue[Callable[[], object]]] = []
+"""The inboxes of the threads that have nothing to do."""
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def in_thread(task: Callable[[], object]) -> None:
+    """Never queues behind other work. Unlike an executor it takes no lock, so a finalizer may call it."""
+    if sys.is_finalizing():
+        return
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="kio", daemon=True).start()
+    inbox.put(task)
+
+
+def _work(inbox: SimpleQueue[Callable[[], object]]) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)()
+            _idle.append(inbox)
+        except Empty:
+            with suppress(ValueError):  # it was picked just now
+                return _idle.remove(inbox)
+
+
+class Job:
+    """Runs the steps of one piece of work in threads, one step at a time, until it is abandoned."""
+
+    def __init__(self) -> None:
+        self._abandoned = threading.Event()
+        self._context = contextvars.copy_context()
+        self._context.run(cancellation.abandoned.set, self._abandoned)
+        self._running = threading.Lock()
+
+    def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
+        """The step before must have finished."""
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self._running.acquire()
+        try:
+            in_thread(partial(self._run, step, future))
+        except BaseException:
+            self._running.release()
+            raise
+        return future
+
+    def abandon(self, clean_up: Callable[[], object] = lambda: None) -> None:
+        """Tells the running step to stop, and cleans up in a thread once it has. Does not wait."""
+
+        def follow() -> None:
+            self._abandoned.set()
+            with self._running:
+                clean_up()
+
+        in_thread(follow)
+
+    def _run(self, step: Callable[[], _T], future: asyncio.Future[_T]) -> None:
+        try:
+            outcome = partial(_succeed, future, self._context.run(step))
+        except BaseException as error:
+            outcome = partial(_fail, future, error)
+        self._running.release()
+        with suppress(RuntimeError):  # the loop is closed
+            future.get_loop().call_soon_threadsafe(outcome)
+        del outcome, future  # an error's traceback holds this frame
+
+
+def _succeed(future: asyncio.Future[_T], result: _T) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+def _fail(future: asyncio.Future[_T], error: BaseException) -> None:
+    if not future.done():
+        future.set_exception(error)
+        future.exception()  # or asyncio logs it, if nobody awaits the step any more
+
+
+async def run(work: Callable[[], _T]) -> _T:
+    """If the caller is cancelled, the work stops at its next wait."""
+    job = Job()
+    try:
+        return await job.start(work)
+    except asyncio.CancelledError:
+        job.abandon()
+        raise
+
+
+class Ahead(Generic[_T]):
+    """A generator that runs in threads, one item ahead of its consumer. It must not yield None."""
+
+    def __init__(self, items: Generator[_T, None, None]) -> None:
+        self._items = items
+        self._job = Job()
+        self._coming: asyncio.Future[_T | None] | None = None
+        self._closed = False
+
+    def coming(self) -> asyncio.Future[_T | None]:
+        """The next item, or None at the end. It stays the next until `advance`."""
+        if self._coming is None:
+            items = self._items
+            self._coming = self._job.start(lambda: next(items, None))
+        return self._coming
+
+    def advance(self) -> None:
+        self._coming = None
+        self.coming()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            if self._items.gi_frame is not None:  # type: ignore[attr-defined]
+                self._job.abandon(self._items.close)
+
+    __del__ = close

@@ -1,0 +1,85 @@
+"""One value for each utterance, drawn from one or more tables. An utterance is named by its row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client.core.backend import Detail, Part
+from kio_client.core.batch import Batch, Indices
+from kio_client.core.errors import DataError
+from kio_client.corpora.field_tables import HeldTable, Table, chunks
+from kio_client.values.unpacking import unpack
+
+MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix")
+
+_PRELOAD_KEYS = 1024
+
+
+class Column:
+    def __init__(self, tables: Sequence[Table], size: int) -> None:
+        """No row has a value until it is placed."""
+        self.tables = list(tables)
+        self.owners = np.full(size, -1, np.int32)
+        """For each row, which of the tables has its value, or -1."""
+        self.positions = np.zeros(size, np.int32)
+        kinds = {table.kind: table.name for table in tables if table.kind}
+        self.kind = next(iter(kinds), "")
+        if len(kinds) > 1:
+            found = " but ".join(f"{name} holds {kind}" for kind, name in kinds.items())
+            raise DataError(f"the tables of a field must be of one kind: {found}. Name the kind in a Field.")
+
+    def place(self, rows: Indices, owner: int, positions: Indices) -> None:
+        self.owners[rows], self.positions[rows] = owner, positions
+
+    def gather(self, values: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """For each row, its item in `values`, which has an array for each table; 0 if it has no table."""
+        gathered = np.zeros(len(self.owners), values[0].dtype)
+        for owner, items in enumerate(values):
+            rows = np.flatnonzero(self.owners == owner)
+            gathered[rows] = items[self.positions[rows]]
+        return gathered
+
+    @property
+    def cuts_rows(self) -> bool:
+        return all(table.cuts_rows for table in self.tables)
+
+    def fetch(self, rows: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        """The entries of `rows` in that order, by one call to each table that has any."""
+        if len(self.tables) == 1:
+            return self.tables[0].fetch(self.positions[rows], parts, detail)
+        owners = self.owners[rows]
+        entries = {}
+        for owner in np.unique(owners).tolist():
+            mine = np.flatnonzero(owners == owner)
+            my_parts = [parts[place] for place in mine.tolist()] if parts else ()
+            batch = self.tables[owner].fetch(self.positions[rows[mine]], my_parts, detail)
+            entries[owner] = zip(batch.keys, batch.values(), strict=True)
+        merged = Batch(self.kind)
+        for owner in owners.tolist():
+            merged.append(*next(entries[owner]))
+        return merged
+
+    def held(self, rows: Indices) -> Column:
+        """A column that has the values of `rows` in memory. Rows that share an entry go on sharing it."""
+        tables, places = [], []
+        for owner, table in enumerate(self.tables):
+            mine = rows[self.owners[rows] == owner]
+            positions, shared = np.unique(self.positions[mine], return_inverse=True)
+            tables.append(
+                HeldTable(table.name, table.kind, map(table.fetch, chunks(positions, _PRELOAD_KEYS)))
+            )
+            places.append((mine, owner, shared))
+        column = Column(tables, len(self.owners))
+        for place in places:
+            column.place(*place)
+        return column
+
+
+def values_of(batch: Batch) -> Iterator[Any]:
+    """What a trainer gets for each entry. An HTK matrix comes without its header."""
+    values = unpack(batch, cast=True)
+    return (matrix for matrix, _ in values) if batch.kind == "htk_matrix" else values

@@ -1,0 +1,93 @@
+"""From what a user names, a field of a data dir or a specifier, to open tables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kio_client.core.errors import MissingFileError, UsageError
+from kio_client.core.kinds import kind_named
+from kio_client.core.options import Options
+from kio_client.core.specifiers import PathLike, as_text, names_table
+from kio_client.corpora.field_tables import HeldTable, SegmentTable, StoredTable, Table
+from kio_client.tables.routing import browse
+
+Specs = PathLike | Sequence[PathLike]
+
+_KINDS = {
+    "text": "token_vector",
+    "utt2spk": "token",
+    "utt2num_frames": "int32",
+    "utt2dur": "float",
+}
+SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
+_HELD_TEXT_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A table that is a field of a Dataset, for when its specifier does not say enough."""
+
+    spec: Specs
+    """An rspecifier, or a list of them on any nodes."""
+    kind: str | None = None
+    """None: detect it, as `kio.open` does."""
+    per_frame: bool | None = None
+    """Whether it has an item for each frame of the features. None: it has if most lengths say so."""
+
+
+def names(given: Specs, role: str) -> list[str]:
+    """One name or several, as a list that is not empty."""
+    several: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    if not several or not all(isinstance(name, str | os.PathLike) for name in several):
+        raise UsageError(f"expected {role} or a list of them, but got {given!r}")
+    return list(map(as_text, several))
+
+
+def open_field(name: str, field: Field, options: Options | None) -> list[Table]:
+    kind = field.kind or _KINDS.get(name, "")
+    # A scalar takes no more room than the key that would be kept to fetch it.
+    held = bool(kind) and kind_named(kind).rank == 0
+    open_one = HeldTable.read if held else StoredTable
+    return [open_one(spec, kind, options) for spec in names(field.spec, f"an rspecifier for {name!r}")]
+
+
+class DataDir:
+    """A Kaldi data dir, on a path or a URL."""
+
+    def __init__(self, path: str, options: Options | None) -> None:
+        self.path, self._options = path.rstrip("/"), options
+        if names_table(path):
+            raise UsageError(f"{path} is a table, not a data dir. Give it a name: Dataset({{'feats': ...}})")
+        files = browse(path, options)
+        self._sizes = {os.path.basename(file.name): file.size for file in files if not file.folder}
+
+    def __contains__(self, file: str) -> bool:
+        return file in self._sizes
+
+    def spec(self, file: str) -> str:
+        return f"{'scp' if file.endswith('.scp') else 'ark'}:{self.path}/{file}"
+
+    def usual_fields(self) -> list[str]:
+        signal = "wav" if "feats.scp" not in self and "wav.scp" in self else "feats"
+        return [signal, *(name for name in ("text", "utt2spk") if name in self)]
+
+    def open(self, field: str) -> Table:
+        """The table of FIELD.scp, or else of the text file FIELD."""
+        if field.endswith(".scp"):
+            raise UsageError(f"the field of {field} is named {field.removesuffix('.scp')!r}")
+        if field not in _KINDS and f"{field}.scp" in self:
+            table = StoredTable(self.spec(f"{field}.scp"), SCRIPT_KINDS.get(field, ""), self._options)
+            if field == "wav" and "segments" in self:
+                return SegmentTable(self.spec("segments"), table, self._options)
+            return table
+        if field in SCRIPT_KINDS or field not in self:
+            files = [field] if field in _KINDS else [f"{field}.scp", *[field] * (field not in SCRIPT_KINDS)]
+            raise MissingFileError(
+                f"{self.path} has no {' or '.join(files)}. Its files are: {', '.join(self._sizes) or 'none'}"
+            )
+        kind = _KINDS.get(field, "token" if field.startswith("utt2") else "token_vector")
+        held = kind != "token_vector" or self._sizes[field] <= _HELD_TEXT_BYTES
+        return (HeldTable.read if held else StoredTable)(self.spec(field), kind, self._options)

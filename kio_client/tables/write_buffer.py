@@ -1,0 +1,172 @@
+"""The entries of a table on their way to its sink. Threads may share one; a forked child may not use it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kio_client.core.backend import Sink
+from kio_client.core.batch import BATCH_BYTES, Batch
+from kio_client.core.errors import BadValueError, KioError, UsageError, located
+from kio_client.core.keys import checked, quoted
+from kio_client.core.kinds import KINDS, Kind
+from kio_client.core.options import Options
+from kio_client.core.specifiers import parse_write
+from kio_client.kernels import Fields, Form, plain_entry
+from kio_client.tables.routing import route_target
+from kio_client.values.packing import Packer
+
+_ENTRY_BYTES = 64
+"""Counted for each entry beside its data, so that a batch of tiny values is bounded too."""
+_FORMS = {
+    "int32": Form.INT32,
+    "float": Form.FLOAT,
+    "double": Form.DOUBLE,
+    "bool": Form.BOOL,
+    "token": Form.TOKEN,
+    "int32_pair_vector": Form.INT32_PAIRS,
+    "float_pair_vector": Form.FLOAT_PAIRS,
+}
+"""The kinds that `plain_entry` packs."""
+
+_buffers: weakref.WeakSet[WriteBuffer] = weakref.WeakSet()
+
+
+class WriteBuffer:
+    def __init__(self, wspecifier: str, options: Options | None) -> None:
+        self.wspecifier = wspecifier
+        self._spec = parse_write(wspecifier)
+        self._claim = route_target(self._spec, options)
+        self._lock = threading.Lock()
+        self._sink: Sink | None = None
+        self._kind, self._form = "", Form.NONE
+        self._fields: list[Any] = []
+        """The Fields of the entries that wait, end to end: one list grows faster than a Batch's five."""
+        # A list of destinations may refuse a key, and that is best heard from the call that wrote it.
+        self._capacity = 0 if self._spec.flush or self._spec.ark is None else BATCH_BYTES
+        self._room = self._capacity
+        self._refusal: KioError | None = None
+        """What using it raises, once it has ended."""
+        self._failed = False
+        _buffers.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._refusal is None
+
+    def start(self, kind: Kind) -> Kind:
+        """Claims the target; this comes before `add`. Returns the table's kind, which the first call sets."""
+        with self._lock:
+            self._check_open()
+            self._started(kind)
+            return KINDS[self._kind]
+
+    def add(self, key: str | bytes, value: object, pack: Packer) -> None:
+        entry = (self._form and plain_entry(key, value, self._form)) or _entry(key, value, pack)
+        with self._lock:
+            if self._refusal:
+                self._check_open()
+            self._fields += entry
+            self._room -= len(entry[4]) + _ENTRY_BYTES
+            if self._room <= 0:
+                with self._drained() as sink:
+                    if self._spec.flush:
+                        sink.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._check_open()
+            if self._sink:
+                with self._drained() as sink:
+                    sink.flush()
+
+    def commit(self) -> None:
+        """Does nothing once it has ended, but a failure is raised once more, lest it pass for success."""
+        with self._lock:
+            if self._failed:
+                self._failed = False
+                self._check_open()
+            if self._refusal is None:
+                with self._drained() as sink:
+                    sink.commit()
+                self._end(UsageError(f"{self.wspecifier}: the writer is closed"))
+
+    def abort(self) -> None:
+        with self._lock:
+            self._failed = False
+            if self._refusal is None:
+                self._end(UsageError(f"{self.wspecifier}: the writer is closed"))
+                if self._sink:
+                    self._sink.abort()
+
+    def abort_on(self, error: BaseException | None) -> None:
+        """For a writer's `__exit__`. It warns of the exceptions that end a program with no message."""
+        unnoticed = self.is_open and isinstance(error, SystemExit | GeneratorExit)
+        self.abort()
+        if unnoticed:
+            warnings.warn(
+                f"{error!r} left the `with` block of {self.wspecifier}, so entries after its last flush "
+                "were dropped. To keep them, call close() first",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def _started(self, kind: Kind = KINDS["float_matrix"]) -> Sink:
+        """The default serves a table that got no value: empty tables are alike, whatever their kind."""
+        if self._sink is None:
+            self._sink = self._claim(kind.name)
+            self._kind, self._form = kind.name, _FORMS.get(kind.name, Form.NONE)
+        return self._sink
+
+    @contextmanager
+    def _drained(self) -> Iterator[Sink]:
+        """The sink, once it has every entry. Any exception ends the table, as entries may be missing."""
+        try:
+            sink = self._started()
+            fields, self._fields, self._room = self._fields, [], self._capacity
+            if fields:
+                sink.write(
+                    Batch(self._kind, fields[::5], fields[1::5], fields[2::5], fields[3::5], fields[4::5])
+                )
+            yield sink
+        except BaseException as error:
+            cause = type(error) if isinstance(error, KioError) else KioError
+            self._end(cause(f"{self.wspecifier} was given up after an error: {str(error) or repr(error)}"))
+            self._failed = True
+            if self._sink:
+                self._sink.abort()
+            raise
+
+    def _check_open(self) -> None:
+        if self._refusal:
+            raise type(self._refusal)(*self._refusal.args)
+
+    def _end(self, refusal: KioError) -> None:
+        self._refusal, self._fields = refusal, []
+
+    def _disown(self) -> None:
+        self._lock, self._failed = threading.Lock(), False
+        if self._refusal is None:
+            message = "the writer belongs to the process that opened it; give each process a table of its own"
+            self._end(UsageError(f"{self.wspecifier}: {message}"))
+
+
+def _entry(key: str | bytes, value: object, pack: Packer) -> Fields:
+    raw = checked(key)
+    try:
+        return raw, *pack(value)
+    except BadValueError as error:
+        raise located(error, f"key {quoted(key)}") from None
+
+
+def _disown_all() -> None:
+    for buffer in _buffers:
+        buffer._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

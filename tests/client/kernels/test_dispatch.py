@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kio_client.core.errors import UsageError
+from kio_client.kernels import dispatch
+
+SHOW = "from kio_client import kernels; print(kernels.ENGINE, kernels.split(b'ab', [2])[0] == b'ab')"
+
+
+def run(code, wanted):
+    env = {**os.environ, "KIO_KERNELS": wanted}
+    return subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
+
+
+def test_the_environment_forces_the_twins():
+    assert run(SHOW, "numpy") == "numpy True"
+
+
+def test_the_environment_forces_the_portable_c():
+    pytest.importorskip("kio_client.kernels._native")
+    assert run(SHOW, "portable") == "C, portable True"
+
+
+def test_without_the_extension_the_twins_run():
+    assert run("import sys; sys.modules['kio_client.kernels._native'] = None; " + SHOW, "") == "numpy True"
+
+
+def test_a_misspelt_engine_is_refused():
+    with pytest.raises(UsageError, match="KIO_KERNELS is 'nunpy'"):
+        dispatch.select("nunpy")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kio_server.engine.files import Descriptor
+from kio_server.engine.storage.files import Descriptor
 from tests.support.places import AsyncPlace, Place
 from tests.support.servers import Server
 

@@ -46,7 +46,7 @@ def serve(**flags: Any) -> None:
 
 def _node(settings: Settings) -> Node:
     """Finds every mistake before anything listens."""
-    from kio_server.engine.sites.served import ServedSite
+    from kio_server.engine.storage.sites.served import ServedSite
     from kio_server.service import ports
     from kio_server.service.access import Gate
     from kio_server.service.server import Node

@@ -6,13 +6,14 @@ from collections.abc import Callable, Generator
 
 from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target
 from kio_client.core.batch import Batch
-from kio_server.engine import singles, writers
+from kio_server.engine import writers
 from kio_server.engine.limits import LOCAL_LIMITS
-from kio_server.engine.recordings import Recordings
-from kio_server.engine.sites.local import LocalSite
-from kio_server.engine.tables import Table
+from kio_server.engine.readers import load_object
+from kio_server.engine.storage.pipe_cache import PipeCache
+from kio_server.engine.storage.sites.local import LocalSite
+from kio_server.engine.tables.pinned_table import PinnedTable
 
-_recordings = Recordings(LOCAL_LIMITS)
+_pipe_cache = PipeCache(LOCAL_LIMITS)
 
 
 class LocalBackend:
@@ -21,19 +22,19 @@ class LocalBackend:
         self._site = LocalSite(load_url)
 
     def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
-        return Table(self._site, table, _recordings).stream(detail)
+        return PinnedTable(self._site, table, _pipe_cache).stream(detail)
 
-    def open(self, table: TableRef, version: bytes = b"") -> Table:
-        opened = Table(self._site, table, _recordings)
+    def open(self, table: TableRef, version: bytes = b"") -> PinnedTable:
+        opened = PinnedTable(self._site, table, _pipe_cache)
         opened.index()
         opened.require(version)
         return opened
 
     def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
-        yield from Table(self._site, table._replace(permissive=True), _recordings).inspect(sums)
+        yield from PinnedTable(self._site, table._replace(permissive=True), _pipe_cache).inspect(sums)
 
     def load(self, path: str, kind: str) -> Batch:
-        return singles.load(self._site, path, kind)
+        return load_object.load(self._site, path, kind)
 
     def browse(self, path: str) -> list[FileInfo]:
         return self._site.browse(path)

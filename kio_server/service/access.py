@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kio_client.core.errors import AccessError, UsageError
-from kio_server.engine.sites.served import ServedSite
+from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.service.tokens import Token, digest_of
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import grpc
 
 from kio_client.core.threads import Job
-from kio_server.engine.sites.base import Site
+from kio_server.engine.storage.sites.base import Site
 from kio_server.service.budget import Share, overloaded
 
 _T = TypeVar("_T")

@@ -10,13 +10,13 @@ from grpc_reflection.v1alpha import reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from kio_client.wire import messages
+from kio_server.service.admission import Admission
 from kio_server.service.calls import Call
 from kio_server.service.metrics import REFLECTION
-from kio_server.service.reception import Reception
 from kio_server.service.servicer import parsed
 
 
-def reflection_handler(reception: Reception) -> grpc.GenericRpcHandler:
+def reflection_handler(admission: Admission) -> grpc.GenericRpcHandler:
     servicer = reflection.aio.ReflectionServicer(
         [messages.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
     )
@@ -29,5 +29,5 @@ def reflection_handler(reception: Reception) -> grpc.GenericRpcHandler:
         async for response in servicer.ServerReflectionInfo(requests(call), None):
             await call.send(response.SerializeToString())
 
-    methods = {"ServerReflectionInfo": reception.handler(REFLECTION, reflect)}
+    methods = {"ServerReflectionInfo": admission.handler(REFLECTION, reflect)}
     return grpc.method_handlers_generic_handler(reflection.SERVICE_NAME, methods)

@@ -20,9 +20,9 @@ from kio_client.core.errors import KioError
 from kio_client.wire import messages
 from kio_server.engine.limits import Limits
 from kio_server.service.access import Gate
+from kio_server.service.admission import Admission
 from kio_server.service.metrics import Meter, Metrics
 from kio_server.service.ports import Port
-from kio_server.service.reception import Reception
 from kio_server.service.reflection import reflection_handler
 from kio_server.service.servicer import Servicer
 from kio_server.service.tls import Tls
@@ -57,8 +57,8 @@ async def serve(node: Node, metrics: Metrics, worker: int, on_ready: Callable[[]
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    reception = Reception(node.gate, node.limits, Meter(metrics, worker))
-    server = _listening(node, [Servicer(reception, node.limits).handler(), reflection_handler(reception)])
+    admission = Admission(node.gate, node.limits, Meter(metrics, worker))
+    server = _listening(node, [Servicer(admission, node.limits).handler(), reflection_handler(admission)])
     checks = health.aio.HealthServicer()
     await checks.set(messages.SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -66,7 +66,7 @@ async def serve(node: Node, metrics: Metrics, worker: int, on_ready: Callable[[]
         from kio_server.service import scrapes
 
         await scrapes.start(node.scrapes, metrics)
-    watch = asyncio.create_task(reception.watch())
+    watch = asyncio.create_task(admission.watch())
     await server.start()
     on_ready()
 
@@ -74,10 +74,10 @@ async def serve(node: Node, metrics: Metrics, worker: int, on_ready: Callable[[]
     _log.info("draining, for at most %g s", node.drain_seconds)
     await checks.enter_graceful_shutdown()
     # It goes on listening meanwhile, so that a health check gets its answer.
-    if cut := await reception.drain(node.drain_seconds):
+    if cut := await admission.drain(node.drain_seconds):
         _log.warning("calls that outlasted --drain-seconds are cut off: %d", cut)
     await server.stop(_LAST_WORDS_SECONDS)
-    await reception.drain(_LAST_WORDS_SECONDS)  # for writers to remove their files
+    await admission.drain(_LAST_WORDS_SECONDS)  # for writers to remove their files
     watch.cancel()
 
 

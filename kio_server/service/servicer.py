@@ -16,11 +16,11 @@ from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import memory
 from kio_server.engine.limits import Limits
-from kio_server.engine.shelf import Shelf
-from kio_server.engine.sites.base import Site
-from kio_server.service import answers
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.tables.table_cache import TableCache
+from kio_server.service import handlers
+from kio_server.service.admission import Admission, Body
 from kio_server.service.calls import Call
-from kio_server.service.reception import Body, Reception
 from kio_server.service.uploads import Upload
 
 _Request = TypeVar("_Request", bound=Message)
@@ -29,34 +29,34 @@ _LONGEST_GET = 64 << 10
 
 
 class Servicer:
-    def __init__(self, reception: Reception, limits: Limits) -> None:
-        self._reception = reception
-        self._meter = reception.meter
-        self._shelf = Shelf(limits)
+    def __init__(self, admission: Admission, limits: Limits) -> None:
+        self._admission = admission
+        self._meter = admission.meter
+        self._tables = TableCache(limits)
 
     def handler(self) -> grpc.GenericRpcHandler:
         """With no serializers: messages are made and parsed in the threads."""
         methods = {
-            "Read": self._reading(pb.ReadRequest, answers.read),
-            "Fetch": self._reading(pb.FetchRequest, answers.fetch),
-            "List": self._reading(pb.ListRequest, answers.list_keys),
-            "Describe": self._reading(pb.DescribeRequest, answers.describe),
-            "Load": self._reading(pb.LoadRequest, answers.load),
-            "Browse": self._reading(pb.BrowseRequest, answers.browse),
-            "Inspect": self._reading(pb.InspectRequest, answers.inspect),
+            "Read": self._reading(pb.ReadRequest, handlers.read),
+            "Fetch": self._reading(pb.FetchRequest, handlers.fetch),
+            "List": self._reading(pb.ListRequest, handlers.list_keys),
+            "Describe": self._reading(pb.DescribeRequest, handlers.describe),
+            "Load": self._reading(pb.LoadRequest, handlers.load),
+            "Browse": self._reading(pb.BrowseRequest, handlers.browse),
+            "Inspect": self._reading(pb.InspectRequest, handlers.inspect),
             "Write": self._write,
         }
-        handlers = {name: self._reception.handler(name, body) for name, body in methods.items()}
-        handlers["Get"] = self._reception.handler("Get", self._get, unary=True)
-        return grpc.method_handlers_generic_handler(messages.SERVICE, handlers)
+        rpcs = {name: self._admission.handler(name, body) for name, body in methods.items()}
+        rpcs["Get"] = self._admission.handler("Get", self._get, unary=True)
+        return grpc.method_handlers_generic_handler(messages.SERVICE, rpcs)
 
     def _reading(
-        self, request_type: type[_Request], answer: Callable[[Site, Shelf, _Request], answers.Messages]
+        self, request_type: type[_Request], answer: Callable[[Site, TableCache, _Request], handlers.Messages]
     ) -> Body:
         def work(call: Call, raw: bytes) -> Generator[tuple[bytes, int], None, None]:
             """Each message, with the number of entries that start in it."""
             memory.keeper.set(call.share.reserve)
-            with closing(answer(call.site, self._shelf, parsed(request_type, raw))) as items:
+            with closing(answer(call.site, self._tables, parsed(request_type, raw))) as items:
                 for item in items:
                     if isinstance(item, Batch):
                         for number, message in enumerate(batches.serialize(item)):
@@ -81,7 +81,7 @@ class Servicer:
         raw = _present(await call.receive())
         if len(raw) > _LONGEST_GET:
             return b""
-        if (batch := answers.get(call.site, self._shelf, parsed(pb.FetchRequest, raw))) is None:
+        if (batch := handlers.get(call.site, self._tables, parsed(pb.FetchRequest, raw))) is None:
             return b""
         [message] = batches.serialize(batch)
         self._meter.note_traffic(call.method, len(message), len(batch.keys))

@@ -9,7 +9,7 @@ from kio_client.core.errors import UsageError
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import memory, writers
-from kio_server.engine.sites.base import Site
+from kio_server.engine.storage.sites.base import Site
 from kio_server.service.budget import Share
 
 _TEXT_BYTES = 16

@@ -4,7 +4,7 @@ import os
 import struct
 
 from kio_client.core.batch import Batch, Encoding, Packed
-from kio_server.engine.sites.local import LocalSite
+from kio_server.engine.storage.sites.local import LocalSite
 
 KIND = "float_vector"
 

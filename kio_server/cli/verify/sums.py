@@ -19,10 +19,10 @@ from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.kinds import KINDS
 from kio_client.tables.routing import load_batch
-from kio_server.engine.filenames import parse_input
-from kio_server.engine.scripts import whole_lines
-from kio_server.engine.sites.local import LocalSite
-from kio_server.engine.streams import expanded
+from kio_server.engine.readers.scripts import whole_lines
+from kio_server.engine.storage.filenames import parse_input
+from kio_server.engine.storage.sites.local import LocalSite
+from kio_server.engine.storage.streams import expanded
 from kio_server.engine.writers.outputs import Output
 from kio_server.engine.writers.wxfilenames import open_output
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kio_client.core.kinds import KINDS, Kind, kind_named
+from kio_server.engine.codecs.audio.waves import WaveCodec, WaveInfoCodec
 from kio_server.engine.codecs.base import Codec
-from kio_server.engine.codecs.blobs import BlobCodec
-from kio_server.engine.codecs.gauss_post import GaussPostCodec
-from kio_server.engine.codecs.htk import HtkCodec
-from kio_server.engine.codecs.lists import PairsCodec, PosteriorCodec, RaggedCodec
-from kio_server.engine.codecs.matrices import MatrixCodec, ShapeCodec
-from kio_server.engine.codecs.scalars import BoolCodec, NumberCodec
-from kio_server.engine.codecs.tokens import TokenCodec
-from kio_server.engine.codecs.vectors import FloatVectorCodec, IntVectorCodec
-from kio_server.engine.codecs.waves import WaveCodec, WaveInfoCodec
+from kio_server.engine.codecs.kinds.blobs import BlobCodec
+from kio_server.engine.codecs.kinds.gauss_post import GaussPostCodec
+from kio_server.engine.codecs.kinds.htk import HtkCodec
+from kio_server.engine.codecs.kinds.lists import PairsCodec, PosteriorCodec, RaggedCodec
+from kio_server.engine.codecs.kinds.matrices import MatrixCodec, ShapeCodec
+from kio_server.engine.codecs.kinds.scalars import BoolCodec, NumberCodec
+from kio_server.engine.codecs.kinds.tokens import TokenCodec
+from kio_server.engine.codecs.kinds.vectors import FloatVectorCodec, IntVectorCodec
 
 _CLASSES: dict[str, Callable[[Kind], Codec]] = {
     "float_matrix": MatrixCodec,

@@ -14,8 +14,8 @@ import re
 from contextlib import suppress
 
 from kio_client.core.errors import BusyError, UsageError
-from kio_server.engine.sites.base import Site
-from kio_server.engine.unshared import Unshared, no_fork
+from kio_server.engine.storage.close_on_fork import CloseOnFork, no_fork
+from kio_server.engine.storage.sites.base import Site
 
 _HIDDEN = re.compile(rb"\..*\.kio-(lock|new|spare|old|note)", re.DOTALL)
 _LONGEST_STEM = 240
@@ -30,7 +30,7 @@ class Claim:
         """As the user wrote it."""
         self.path = path
         self._site = site
-        self._folder = self._lock = Unshared(-1)
+        self._folder = self._lock = CloseOnFork(-1)
         self.target = stem = os.path.basename(path)
         if _HIDDEN.fullmatch(stem):
             raise UsageError(f"{name} cannot be written: writers keep such names for their own files")
@@ -48,7 +48,7 @@ class Claim:
 
     def acquire(self) -> None:
         """Raises BusyError if another writer, of any process, holds the target."""
-        self._folder = Unshared(self._site.open_folder(os.path.dirname(self.path)))
+        self._folder = CloseOnFork(self._site.open_folder(os.path.dirname(self.path)))
         try:
             while not self.is_held:
                 self._try_lock()
@@ -64,9 +64,9 @@ class Claim:
         self._lock.close()
         self._folder.close()
 
-    def open(self, name: bytes, flags: int, mode: int = 0o666) -> Unshared:
+    def open(self, name: bytes, flags: int, mode: int = 0o666) -> CloseOnFork:
         # O_NONBLOCK: a FIFO of that name must not hang the writer.
-        return Unshared(
+        return CloseOnFork(
             os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=self._folder.number)
         )
 
@@ -76,7 +76,7 @@ class Claim:
         except FileNotFoundError:
             return None
 
-    def is_file(self, name: bytes, descriptor: Unshared) -> bool:
+    def is_file(self, name: bytes, descriptor: CloseOnFork) -> bool:
         status = self.status(name)
         return status is not None and os.path.samestat(status, os.fstat(descriptor.number))
 
@@ -124,7 +124,7 @@ class Claim:
             self._lock = lock
 
 
-def sync(descriptor: Unshared) -> None:
+def sync(descriptor: CloseOnFork) -> None:
     """As fsync, but what has nothing to sync is no error: a pipe, a device, a folder on some mounts."""
     try:
         os.fsync(descriptor.number)

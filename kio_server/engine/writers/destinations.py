@@ -7,8 +7,8 @@ from collections import deque
 from kio_client.core.batch import Batch, Buffer
 from kio_client.core.errors import DataError, KioError, MissingKeyError, located
 from kio_client.core.keys import quoted
-from kio_server.engine import scripts
-from kio_server.engine.sites.base import Site
+from kio_server.engine.readers import scripts
+from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers.encoder import Encoder
 from kio_server.engine.writers.layouts import Layout
 from kio_server.engine.writers.staged import StagedFile

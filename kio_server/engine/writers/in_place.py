@@ -12,15 +12,15 @@ from contextlib import suppress
 
 from kio_client.core import cancellation
 from kio_client.core.batch import Buffer
-from kio_server.engine import commands
-from kio_server.engine.streams import wait_for
-from kio_server.engine.unshared import Unshared, no_fork
+from kio_server.engine.storage import commands
+from kio_server.engine.storage.close_on_fork import CloseOnFork, no_fork
+from kio_server.engine.storage.streams import wait_for
 from kio_server.engine.writers.claims import sync
 from kio_server.engine.writers.outputs import Output, write_all
 
 
 class DescriptorOutput(Output):
-    def __init__(self, name: str, descriptor: Unshared) -> None:
+    def __init__(self, name: str, descriptor: CloseOnFork) -> None:
         super().__init__(name, name.endswith(".gz"))
         self._descriptor = descriptor
 
@@ -30,7 +30,7 @@ class DescriptorOutput(Output):
         with suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()  # what was printed before must come out before
         with no_fork:
-            return cls(name, Unshared(os.dup(number)))
+            return cls(name, CloseOnFork(os.dup(number)))
 
     @classmethod
     def special(cls, name: str, path: bytes) -> DescriptorOutput:
@@ -38,7 +38,7 @@ class DescriptorOutput(Output):
         while True:
             try:
                 with no_fork:
-                    return cls(name, Unshared(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)))
+                    return cls(name, CloseOnFork(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)))
             except OSError as error:
                 if error.errno != errno.ENXIO or not stat.S_ISFIFO(os.stat(path).st_mode):
                     raise

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from kio_client.core.batch import Batch
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_bytes
-from kio_server.engine.filenames import parse_output
-from kio_server.engine.sites.base import Site
+from kio_server.engine.storage.filenames import parse_output
+from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers import pairs
 from kio_server.engine.writers.encoder import Encoder
 from kio_server.engine.writers.staged import StagedFile

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from kio_client.core.batch import Buffer
 from kio_client.core.errors import from_os_error
-from kio_server.engine.streams import GZIP_FRAMING
+from kio_server.engine.storage.streams import GZIP_FRAMING
 
 _MOST_PIECES = 1024
 """IOV_MAX."""

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from kio_client.core.backend import Sink, Target
 from kio_client.core.batch import Batch
 from kio_client.core.errors import UsageError
-from kio_server.engine.sites.base import Site
+from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers.destinations import Destinations
 from kio_server.engine.writers.encoder import Encoder
 from kio_server.engine.writers.layouts import Archive, ArchiveWithScript, Layout, SingleObject

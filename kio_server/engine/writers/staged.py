@@ -15,8 +15,8 @@ from contextlib import suppress
 
 from kio_client.core.batch import Buffer
 from kio_client.core.errors import AccessError, BusyError, ChangedError, KioError, UsageError
-from kio_server.engine.files import Stamp, stamp_of
-from kio_server.engine.unshared import Unshared
+from kio_server.engine.storage.close_on_fork import CloseOnFork
+from kio_server.engine.storage.files import Stamp, stamp_of
 from kio_server.engine.writers import pairs
 from kio_server.engine.writers.claims import Claim, sync
 from kio_server.engine.writers.outputs import Output, naming, write_all
@@ -27,7 +27,7 @@ _COPY_BYTES = 1 << 20
 class _Twin:
     """One of the files that take turns."""
 
-    def __init__(self, descriptor: Unshared) -> None:
+    def __init__(self, descriptor: CloseOnFork) -> None:
         self.descriptor = descriptor
         self.size = 0
         self.stamp: Stamp | None = None

@@ -9,11 +9,11 @@ import stat
 from kio_client.core.errors import AccessError, MissingFileError, UsageError
 from kio_client.core.keys import to_bytes
 from kio_client.core.specifiers import is_url
-from kio_server.engine.filenames import Filename, parse_output
-from kio_server.engine.files import File
-from kio_server.engine.sites.base import Site
-from kio_server.engine.sites.local import LocalSite
-from kio_server.engine.streams import Stream
+from kio_server.engine.storage.filenames import Filename, parse_output
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sites.local import LocalSite
+from kio_server.engine.storage.streams import Stream
 from kio_server.engine.writers.claims import Claim
 from kio_server.engine.writers.in_place import DescriptorOutput, PipeOutput
 from kio_server.engine.writers.outputs import Output, naming

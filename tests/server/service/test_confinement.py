@@ -239,7 +239,7 @@ def test_absurd_paths_get_a_plain_answer(guarded, path):
 SWAPPING = """
 import os, sys
 from kio_server.cli import main
-from kio_server.engine.sites import served
+from kio_server.engine.storage.sites import served
 
 def swap(path, moment):
     # What is moved outside keeps its inode and its times, so only the refusal to follow a link can tell.

@@ -305,7 +305,7 @@ def test_a_stalled_upload_gives_up_its_bytes(server):
 SLOW_DISK = """
 import os, sys, time
 from kio_server.cli import main
-from kio_server.engine.files import File
+from kio_server.engine.storage.files import File
 
 def read(file, offset, size, read=File.read):
     while file.path.endswith(b"/slow.ark") and os.path.exists(os.environ["BRAKE"]):

@@ -9,8 +9,8 @@ import pytest
 from kio_client.core.backend import TableRef
 from kio_client.tables.routing import route_tables
 from kio_client.wire.channels import Channel, Lost
-from kio_server.engine.shelf import Shelf
-from kio_server.engine.sites.served import ServedSite
+from kio_server.engine.storage.sites.served import ServedSite
+from kio_server.engine.tables.table_cache import TableCache
 from tests.support.archives import matrices, matrix_header, write_table
 
 
@@ -21,7 +21,7 @@ def test_an_inspection_goes_on_from_any_cursor(name):
         Path(f"x.{job}.ark").write_bytes(cut := Path(f"x.{job}.ark").read_bytes()[:-1])
         Path(f"x.{job}.gz").write_bytes(gzip.compress(cut))
     site = ServedSite(".")
-    table = Shelf(site.limits).table(site, TableRef("scp" if "scp" in name else "ark", name, "", True))
+    table = TableCache(site.limits).table(site, TableRef("scp" if "scp" in name else "ark", name, "", True))
 
     def flat(stages):
         return [entry._replace(error=str(entry.error)) for findings in stages for entry in findings.entries]

@@ -1,6 +1,6 @@
 import pytest
 
-from kio_server.engine.sites.served import ServedSite
+from kio_server.engine.storage.sites.served import ServedSite
 from tests.support.small_tables import local_site
 
 

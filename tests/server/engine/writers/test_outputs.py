@@ -12,7 +12,7 @@ from kio_client.core.errors import (
     StorageError,
 )
 from kio_server.engine.limits import Limits
-from kio_server.engine.sites.served import ServedSite
+from kio_server.engine.storage.sites.served import ServedSite
 from tests.server.engine.writers.steps import create, write
 from tests.support.children import eventually, exit_status, fork
 from tests.support.small_tables import ark, batch, contents, local_site, scp

@@ -1,0 +1,1 @@
+"""The codecs of all kinds but audio, one module for each family."""

@@ -1,0 +1,203 @@
+"""Where each entry lies. A script says so itself; an archive is walked once to find out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from array import array
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client.core.batch import Skipped
+from kio_client.core.errors import KioError, MissingFileError, located
+from kio_client.core.keys import quoted, to_text
+from kio_client.kernels import ScriptColumns, Strings
+from kio_server.engine.limits import Limits
+from kio_server.engine.readers.archives import Archive
+from kio_server.engine.readers.objects import Decoder
+from kio_server.engine.readers.scripts import key_only
+from kio_server.engine.readers.windows import Seekable, StreamWindows, Windows
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.pipe_cache import Keep
+from kio_server.engine.storage.snapshots import Snapshot
+from kio_server.engine.storage.spools import Spool, Tee
+from kio_server.engine.storage.streams import Stream, expanded
+
+ROW_BYTES = 32
+"""What an entry takes in a catalog, besides its strings."""
+
+
+class Shapes(NamedTuple):
+    """The shapes of a catalog's entries, as far as they were read. -1 rows: not yet."""
+
+    kind: str
+    rows: NDArray[np.int64]
+    cols: NDArray[np.int32]
+
+
+class Catalog(ABC):
+    """The entries of one file, in columns."""
+
+    def __init__(self, origin: File | Stream, columns: ScriptColumns) -> None:
+        self.origin = origin
+        self.columns = columns
+        self.shapes: Shapes | None = None
+        self.skipped: list[Skipped] = []
+        """Damage that hides the rest of the file from a permissive read."""
+
+    def __len__(self) -> int:
+        return len(self.columns.keys)
+
+    @property
+    def nbytes(self) -> int:
+        """Counts the shapes from the start, so that it stays what it is."""
+        columns = self.columns
+        return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + ROW_BYTES * len(self)
+
+    def check(self) -> None:
+        if isinstance(self.origin, File):
+            self.origin.check()
+
+    def check_sources(self, rows: NDArray[np.int64]) -> None:
+        """Raises ChangedError if reading these entries would."""
+        self.check()
+
+    @property
+    def is_near(self) -> bool:
+        """Whether `check` is sure not to wait."""
+        return not isinstance(self.origin, File) or self.origin.is_near
+
+    def stored_at(self, row: int) -> tuple[File | None, int, int]:
+        """The file of an entry that lies whole at an offset, that offset, and the bytes that it may take."""
+        columns = self.columns
+        offset, source = columns.offsets.item(row), columns.source_ids.item(row)
+        if offset < 0 or columns.range_ids.item(row) >= 0 or not (file := self._file(source)):
+            return None, 0, 0
+        following = min(row + 1, len(columns.offsets) - 1)
+        end = columns.offsets.item(following)
+        if end <= offset or columns.source_ids.item(following) != source:
+            end = file.size
+        return file, offset, end - offset
+
+    @abstractmethod
+    def _file(self, source: int) -> File | None:
+        """The pinned file of this number, if it is one."""
+
+    @abstractmethod
+    def source(self, row: int, keep: Keep) -> Seekable | str:
+        """The input that holds an entry, or its URL."""
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where the entry is listed."""
+
+    def located(self, error: KioError, row: int) -> KioError:
+        return located(error, f"{self.place(row)}, key {quoted(self.columns.keys[row])}")
+
+
+class ScriptCatalog(Catalog):
+    def __init__(self, snapshot: Snapshot, script: File | Stream, columns: ScriptColumns) -> None:
+        super().__init__(script, columns)
+        self._snapshot = snapshot
+        self._files: dict[int, File] = {}
+
+    def source(self, row: int, keep: Keep) -> Seekable | str:
+        name = self._name(row)
+        if not name:
+            raise key_only(self.place(row))
+        return self._snapshot.source(self.origin, name, self.columns.offsets.item(row) >= 0, keep)
+
+    def check_sources(self, rows: NDArray[np.int64]) -> None:
+        self.check()
+        for source in np.unique(self.columns.source_ids[rows]).tolist():
+            if file := self._file(source):
+                file.check()
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.name}, line {self.columns.lines.item(row)}"
+
+    def located(self, error: KioError, row: int) -> KioError:
+        if not self._name(row):
+            return error
+        named_so = "scp" in self.origin.name.rpartition("/")[2]
+        if named_so or self.columns.offsets.item(row) >= 0 or not self._snapshot.site.served:
+            return super().located(error, row)
+        # This may be no script at all, and then its words are nobody's business.
+        cause = "no such file" if isinstance(error, MissingFileError) else "nothing that can be read"
+        return type(error)(f"{self.place(row)} names {cause}. Is this a script?")
+
+    def first_key_only(self) -> tuple[int, KioError] | None:
+        """The row of the first line that has a key and nothing else, and the error to raise for it."""
+        empty = np.flatnonzero(np.diff(self.columns.sources.ends, prepend=0) == 0)
+        if not len(empty):
+            return None
+        row = int((self.columns.source_ids == empty[0]).argmax())
+        return row, key_only(self.place(row))
+
+    def _file(self, source: int) -> File | None:
+        if source not in self._files:
+            name = to_text(self.columns.sources[source])
+            if file := self._snapshot.sources.get((self.origin, name)):
+                self._files[source] = file
+        return self._files.get(source)
+
+    def _name(self, row: int) -> str:
+        return to_text(self.columns.sources[self.columns.source_ids.item(row)])
+
+
+class ArchiveCatalog(Catalog):
+    def __init__(
+        self,
+        archive: File | Stream,
+        start: int,
+        decoder: Decoder,
+        permissive: bool,
+        spool: Spool,
+        limits: Limits,
+    ) -> None:
+        self._source: Seekable
+        if isinstance(archive, File) and not archive.gzipped:
+            self._source = archive
+            columns, shapes, skipped = _walk(Windows(archive, limits), decoder, start, permissive)
+        else:
+            with closing(Tee(expanded(archive, limits), spool)) as tee:
+                columns, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)
+            self._source = tee.copy()
+        super().__init__(archive, columns)
+        self.shapes, self.skipped = shapes, skipped
+
+    def source(self, row: int, keep: Keep) -> Seekable:
+        return self._source
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.name}, byte {self.columns.offsets.item(row)}"
+
+    def _file(self, source: int) -> File | None:
+        return self._source if isinstance(self._source, File) else None
+
+
+def _walk(
+    windows: Windows, decoder: Decoder, start: int, permissive: bool
+) -> tuple[ScriptColumns, Shapes, list[Skipped]]:
+    keys, offsets, rows, cols, skipped = [], array("q"), array("q"), array("i"), []
+    size = 0
+    for batch, starts, _ in Archive(windows, decoder, start).runs(permissive):
+        keys.append(Strings.of(batch.keys))
+        offsets.extend(starts)
+        rows.extend(batch.rows)
+        cols.extend(batch.cols)
+        skipped += batch.skipped
+        size += keys[-1].nbytes + ROW_BYTES * len(starts)
+        windows.limits.enforce("max_index_bytes", size, "the index")
+
+    def every(value: int) -> NDArray[np.int32]:
+        return np.broadcast_to(np.int32(value), len(offsets))
+
+    none = Strings.of([])
+    columns = ScriptColumns(
+        Strings.join(keys), none, every(0), np.frombuffer(offsets, np.int64), none, every(-1), every(0), 0
+    )
+    kind = decoder.kind if decoder.settled else ""
+    return columns, Shapes(kind, np.frombuffer(rows, np.int64), np.frombuffer(cols, np.int32)), skipped

@@ -1,0 +1,41 @@
+"""Reading a single object by its rxfilename."""
+
+from __future__ import annotations
+
+import re
+
+from kio_client.core.backend import Detail
+from kio_client.core.batch import BATCH_BYTES, Batch
+from kio_client.core.errors import DataError, KioError, UsageError, located
+from kio_server.engine import codecs
+from kio_server.engine.readers.objects import Cut, Decoder
+from kio_server.engine.readers.windows import HEADER_BYTES, Windows
+from kio_server.engine.storage.filenames import parse_input, split_range
+from kio_server.engine.storage.pipe_cache import seekable
+from kio_server.engine.storage.sites.base import Site
+
+_ARCHIVE = re.compile(rb"[!-Z\\-~\x80-\xff]+ (\0B| ?\[\s|RIFF)")
+
+
+def load(site: Site, rxfilename: str, kind: str) -> Batch:
+    decoder = Decoder(kind, Detail.VALUES)
+    name, range_text = split_range(rxfilename)
+    filename = parse_input(name)
+    windows = Windows(seekable(site.open(filename), site.limits), site.limits)
+    offset = filename.offset
+    try:
+        cut = Cut(None if range_text is None else codecs.Range.parse(range_text))
+        value, _ = decoder.read(windows, offset, cut, BATCH_BYTES if offset is None else 16 * HEADER_BYTES)
+    except KioError as error:
+        if (
+            offset is None
+            and isinstance(error, DataError | UsageError)
+            and _ARCHIVE.match(windows.held(0).view)
+        ):
+            raise DataError(
+                f"{name} is a table, not a single object. Read it with `read` or `open`"
+            ) from None
+        raise located(error, f"{windows.name}, byte {offset or 0}") from None
+    batch = Batch(decoder.kind)
+    batch.append(b"", value)
+    return batch

@@ -1,0 +1,105 @@
+"""Reading a script in pieces, so that a long one costs no more memory than a short one."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from kio_client import kernels
+from kio_client.core.batch import BATCH_BYTES
+from kio_client.core.errors import DataError, KioError, LimitError, located
+from kio_client.core.keys import to_text
+from kio_server.engine.limits import Limits
+from kio_server.engine.readers.objects import text_start
+from kio_server.engine.storage.filenames import parse_input
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.streams import Stream, expanded
+
+_LINE_BYTES = 250
+"""About what Python's objects take for a line of `read_lines`."""
+
+
+def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
+    """The script's columns, piece by piece. Each piece counts its lines from 1."""
+    lines_before = 0
+    try:
+        for text in _pieces(script, limits):
+            columns = kernels.scan_script(text)
+            if len(columns.keys):
+                _enforce_lengths(text, columns, limits)
+            yield columns
+            lines_before += columns.line_count
+    except (DataError, LimitError) as error:
+        place = f"{script.name}, after line {lines_before}" if lines_before else script.name
+        raise located(error, place) from None
+
+
+def numbered(pieces: Iterator[kernels.ScriptColumns]) -> Iterator[kernels.ScriptColumns]:
+    """The pieces with their lines counted from the script's start."""
+    lines_before = 0
+    for piece in pieces:
+        yield replace(piece, lines=piece.lines + np.int32(lines_before))
+        lines_before += piece.line_count
+
+
+def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, str]]]:
+    """A script, and its lines as (key, the rest). Raises DataError for a line that has only a key."""
+    script = site.open(parse_input(name))
+    lines: list[bytes] = []
+    size = 0
+    for text in whole_lines(script, site.limits):
+        lines += text.splitlines()
+        size += len(text)
+        site.limits.enforce("max_index_bytes", size + _LINE_BYTES * len(lines), f"the list {name}")
+    pairs = []
+    for number, line in enumerate(lines, 1):
+        match line.strip().split(None, 1):
+            case [key, rest]:
+                pairs.append((key, to_text(rest)))
+            case [_]:
+                raise key_only(f"{name}, line {number}")
+    return script, pairs
+
+
+def key_only(place: str) -> KioError:
+    return DataError(f"{place}: the line has a key but no filename. Is this a script, and is it whole?")
+
+
+def whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+    """The text, cut at line ends. A last line without one counts only if the input ends well."""
+    try:
+        yield from _pieces(script, limits)
+    except (DataError, LimitError) as error:
+        raise located(error, script.name) from None
+
+
+def _pieces(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+    """As `whole_lines`, with errors that do not name the script."""
+    with closing(expanded(script, limits)) as stream:
+        rest, first = b"", True
+        while True:
+            more = stream.read(BATCH_BYTES)
+            text = rest + more
+            # A final \r waits, since its \n may follow.
+            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
+            if end:
+                start = text_start(text) if first else 0
+                if b"\0" in text:
+                    raise DataError("a script is text, but this holds binary data. Is it an archive (ark:)?")
+                yield text[start:end]
+                first = False
+            if not more:
+                return
+            rest = text[end:]
+            limits.enforce("max_line_bytes", len(rest), "a line")
+
+
+def _enforce_lengths(text: bytes, columns: kernels.ScriptColumns, limits: Limits) -> None:
+    keys, sources = (int(np.diff(each.ends, prepend=0).max()) for each in (columns.keys, columns.sources))
+    limits.enforce("max_key_bytes", keys, "a key")
+    if len(text) > limits.max_line_bytes:
+        limits.enforce("max_line_bytes", sources, "a line")

@@ -1,0 +1,78 @@
+"""The user's own machine: every file that the process may open, stdin, and pipes through the shell."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Hashable
+
+from kio_client.core.batch import Batch
+from kio_client.core.errors import UsageError, from_os_error
+from kio_client.core.keys import to_bytes, to_text
+from kio_server.engine.limits import LOCAL_LIMITS
+from kio_server.engine.storage import commands
+from kio_server.engine.storage.filenames import Filename
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.streams import DescriptorStream, Stream
+
+
+class LocalSite(Site):
+    """Relative paths resolve against the working directory at the time when the site was made."""
+
+    limits = LOCAL_LIMITS
+    served = False
+
+    def __init__(self, load_url: Callable[[str, str], Batch]) -> None:
+        self._load_url = load_url
+        try:
+            self.folder = os.getcwdb()
+        except FileNotFoundError:  # absolute paths still work when the working directory is gone
+            self.folder = b"."
+
+    @property
+    def scope(self) -> Hashable:
+        return self.folder
+
+    def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
+        if filename.command:
+            return commands.read_shell(filename.command, self.folder)
+        name = filename.path
+        if not name:
+            return DescriptorStream("stdin", os.dup(0))
+        status = self.status(name)
+        if stat.S_ISREG(status.st_mode):
+            return File(name, self._absolute(name), status, _open)
+        if stat.S_ISDIR(status.st_mode):
+            raise UsageError(f"{name} is a folder, and a file is wanted here")
+        try:
+            return DescriptorStream(name, _open(self._absolute(name)))
+        except OSError as error:
+            raise from_os_error(error, name) from None
+
+    def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
+        try:
+            return os.stat(self._absolute(path))
+        except OSError as error:
+            raise from_os_error(error, path) from None
+
+    def output_path(self, path: str, script: File | Stream | None = None) -> bytes:
+        return os.path.realpath(self._absolute(path))
+
+    def open_folder(self, folder: bytes) -> int:
+        return os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+
+    def load_url(self, url: str, kind: str) -> Batch:
+        return self._load_url(url, kind)
+
+    def _names(self, folder: str) -> list[str]:
+        return [to_text(name) for name in os.listdir(self._absolute(folder))]
+
+    def _absolute(self, path: str) -> bytes:
+        if "\0" in path:
+            raise UsageError(f"{path!r} is no path: it holds a NUL")
+        return os.path.join(self.folder, to_bytes(path))
+
+
+def _open(path: bytes) -> int:
+    return os.open(path, os.O_RDONLY)

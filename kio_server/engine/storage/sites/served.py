@@ -1,0 +1,225 @@
+"""A data node: only the operator's folders, and only the operator's commands."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import os
+import posixpath
+import socket
+import stat
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from kio_client.core.batch import Batch
+from kio_client.core.errors import AccessError, KioError, MissingFileError, UsageError, from_os_error
+from kio_client.core.keys import to_bytes, to_text
+from kio_server.engine.limits import Limits
+from kio_server.engine.storage import commands
+from kio_server.engine.storage.filenames import Filename
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sites.confinement import (
+    is_under,
+    mapped,
+    open_beneath,
+    resolve,
+    status_beneath,
+)
+from kio_server.engine.storage.streams import Stream
+
+_LONGEST_PATH, _DEEPEST_PATH = 4096, 128
+
+
+class ServedSite(Site):
+    """A request names a file under the root. Scripts and symlinks may also lead into the `also` folders."""
+
+    served = True
+
+    def __init__(
+        self,
+        root: str,
+        *,
+        also: Iterable[str] = (),
+        maps: Mapping[str, str] | None = None,
+        writable: Iterable[str] = (),
+        programs: Iterable[str] = (),
+        limits: Limits | None = None,
+        secrets: Iterable[str] = (),
+    ) -> None:
+        """No client may touch the `secrets`. Raises UsageError for a folder that cannot be served."""
+        self.limits = limits or Limits()
+        self.root = _existing_folder(root)
+        self.identity = _identity(self.root)
+        self.maps = {
+            to_bytes(old).rstrip(b"/") or b"/": os.path.abspath(to_bytes(new))
+            for old, new in (maps or {}).items()
+        }
+        self._readable = (self.root, *map(_existing_folder, also))
+        self._secrets = {os.path.realpath(to_bytes(name)) for name in secrets}
+        self._prefixes: tuple[bytes, ...] | None = None
+        self._uploads = tuple(map(self._writable_folder, writable))
+        self._may_write = True
+        self._commands = commands.AllowedCommands(programs, self.limits)
+
+    @property
+    def scope(self) -> Hashable:
+        return self._prefixes
+
+    def narrowed(self, prefixes: Iterable[str] | None, may_write: bool) -> ServedSite:
+        """The site as a token sees it. Whatever leads outside its prefixes is refused, if it has any."""
+        site = copy.copy(self)
+        site._may_write = may_write
+        if prefixes is not None:
+            try:
+                site._prefixes = tuple(sorted({self._confined(each, to_bytes(each)) for each in prefixes}))
+            except AccessError:
+                raise UsageError(
+                    "a prefix leads outside the served folders; it is relative to the root"
+                ) from None
+        return site
+
+    def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
+        if filename.command:
+            return self._open_command(filename.command, script)
+        if not filename.path:
+            raise AccessError("a server does not read its stdin; name a file under its root")
+        path, status = self._find(filename.path, script)
+        if stat.S_ISDIR(status.st_mode):
+            raise UsageError(f"{filename.path} is a folder, and a file is wanted here")
+        if not stat.S_ISREG(status.st_mode):
+            raise AccessError(f"{filename.path} is no regular file; a server reads no FIFO, socket or device")
+        return File(filename.path, path, status, _open)
+
+    def glob(self, pattern: str) -> list[str]:
+        next(self._candidates(pattern, None))  # refuses what is too long to be worth compiling
+        return super().glob(pattern)
+
+    def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
+        return self._find(path, script)[1]
+
+    def output_path(self, path: str, script: File | Stream | None = None) -> bytes:
+        if not self._may_write:
+            raise AccessError(f"{path} cannot be written: the token is read-only")
+        real = self._confined(path, next(self._candidates(path, script)))
+        if not is_under(os.path.dirname(real), self._uploads):
+            folder = posixpath.dirname(path) or "."
+            raise AccessError(
+                f"{path} is in no writable folder; kio serve --writable {folder} would allow it"
+            )
+        return real
+
+    def open_folder(self, folder: bytes) -> int:
+        """Makes missing folders, since a remote writer has no other way to."""
+        return open_beneath(folder, os.O_RDONLY | os.O_DIRECTORY, self._uploads)
+
+    def load_url(self, url: str, kind: str) -> Batch:
+        raise AccessError(f"{url}: a server follows no URL that it finds in a file")
+
+    def _names(self, folder: str) -> list[str]:
+        path, _ = self._find(folder, None)
+        descriptor = open_beneath(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            names = map(os.fsencode, os.listdir(descriptor))
+            return [to_text(name) for name in names if os.path.join(path, name) not in self._secrets]
+        finally:
+            os.close(descriptor)
+
+    def _open_command(self, command: str, script: File | Stream | None) -> File | Stream:
+        if not isinstance(script, File):
+            raise AccessError("a server runs no command from a request")
+        if is_under(script.path, self._uploads):
+            raise AccessError("a server runs no command that it finds under a writable folder")
+        if path := commands.plain_input(command):
+            return self.open(Filename(path), script)
+        return self._commands.read(command, self.root, lambda word: self._argument(word, script))
+
+    def _argument(self, word: str, script: File) -> bytes:
+        """A word of an allowed command: confined and resolved, if it is a path."""
+        if word in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
+            return to_bytes(word)
+        try:
+            path, status = self._find(word, script)
+        except KioError:
+            # The program runs in the root, and would find there what has just been refused.
+            real = self._real(to_bytes(word))
+            if word.startswith("/") or not (real and is_under(real, self._readable)) or os.path.isfile(real):
+                raise
+            return to_bytes(word)
+        # `speed` stays an effect of sox, even beside a folder of that name.
+        return path if "/" in word or stat.S_ISREG(status.st_mode) else to_bytes(word)
+
+    def _find(self, name: str, script: File | Stream | None) -> tuple[bytes, os.stat_result]:
+        """The first of the name's meanings that is allowed and exists."""
+        errors: list[KioError] = []
+        for candidate in self._candidates(name, script):
+            try:
+                path = self._confined(name, candidate)
+                return path, status_beneath(path)
+            except OSError as error:
+                errors.append(from_os_error(error, name))
+                if not isinstance(errors[-1], MissingFileError | AccessError):
+                    break
+        raise errors[0]
+
+    def _candidates(self, name: str, script: File | Stream | None) -> Iterator[bytes]:
+        path = to_bytes(name)
+        if b"\0" in path or len(path) > _LONGEST_PATH or path.count(b"/") > _DEEPEST_PATH:
+            raise UsageError(f"{name[:100]!r} is no path: it holds a NUL, or is too long or too deep")
+        if script is None:
+            if path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b"..":
+                raise AccessError(f"{name} is outside the served root; a URL's path is relative to that root")
+            yield path
+            return
+        yield (path := mapped(path, self.maps))
+        if not path.startswith(b"/"):
+            folder = posixpath.normpath(to_bytes(script.name))
+            while folder := posixpath.dirname(folder).rstrip(b"/"):
+                yield posixpath.join(folder, path)
+
+    def _confined(self, name: str, path: bytes) -> bytes:
+        """The refusal is the same whether or not the file exists, and does not say where a link leads."""
+        real = self._real(path)
+        if self._prefixes is not None and not (real and is_under(real, self._prefixes)):
+            raise AccessError(f"{name or '.'} is outside the paths that the token allows")
+        if real is None or not is_under(real, self._readable):
+            raise AccessError(
+                f"{name} leads outside the served folders; kio serve --also DIR would allow it, "
+                "or --map OLD=NEW if the data has moved"
+            )
+        if real in self._secrets:
+            raise AccessError(f"{name} is one of the server's own files, and is not served")
+        return real
+
+    def _real(self, path: bytes) -> bytes | None:
+        return resolve(posixpath.join(self.root, path), self.maps, self._prefixes or self._readable)
+
+    def _writable_folder(self, name: str) -> bytes:
+        try:
+            path = self._confined(name, to_bytes(name))
+            os.makedirs(path, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"--writable: {from_os_error(error, name)}") from None
+        return path
+
+
+def _existing_folder(name: str) -> bytes:
+    path = os.path.realpath(to_bytes(name))
+    if not os.path.isdir(path):
+        raise UsageError(f"{name} cannot be served: it is no folder")
+    return path
+
+
+def _identity(root: bytes) -> bytes:
+    """Survives a restart of the server. A reboot, which may renumber the devices, changes it."""
+    try:
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        machine = socket.gethostname()
+    status = os.stat(root)
+    return hashlib.sha256(to_bytes(f"{machine} {status.st_dev} {status.st_ino}")).digest()
+
+
+def _open(path: bytes) -> int:
+    # Without O_NONBLOCK a FIFO that was swapped in would hang here, before File can refuse it.
+    return open_beneath(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

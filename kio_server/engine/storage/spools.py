@@ -1,0 +1,68 @@
+"""Lookup in archives that cannot be sought, gzipped or piped: their bytes are copied to a temporary file."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+
+from kio_client.core.errors import from_os_error
+from kio_server.engine.storage.files import Descriptor
+from kio_server.engine.storage.streams import Stream
+
+
+class Spool:
+    """One nameless file for all of a table's archives, so that a thousand of them cost one descriptor."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._descriptor: Descriptor | None = None
+
+    def append(self, data: bytes) -> None:
+        try:
+            if self._descriptor is None:
+                with tempfile.TemporaryFile() as file:
+                    self._descriptor = Descriptor(os.dup(file.fileno()))
+            while data:
+                written = os.pwrite(self._descriptor.number, data, self.size)
+                self.size += written
+                data = data[written:]
+        except OSError as error:
+            raise from_os_error(error, "the temporary copy that lookups need (see TMPDIR)") from None
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._descriptor.read(offset, size) if self._descriptor and size > 0 else b""
+
+
+class Tee:
+    """A stream that leaves a copy of what is read in a spool."""
+
+    def __init__(self, stream: Stream, spool: Spool) -> None:
+        self.name = stream.name
+        self._stream = stream
+        self._spool = spool
+        self._start = spool.size
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._spool.append(data)
+        return data
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def copy(self) -> _Copy:
+        return _Copy(self.name, self._spool, self._start)
+
+
+class _Copy:
+    def __init__(self, name: str, spool: Spool, start: int) -> None:
+        self.name = name
+        self.size = spool.size - start
+        self._spool = spool
+        self._start = start
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._spool.read(self._start + offset, min(size, self.size - offset))
+
+    def check(self) -> None:
+        """Nobody else can reach the file."""

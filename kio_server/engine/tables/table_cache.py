@@ -1,0 +1,46 @@
+"""A server's tables, shared among its clients so that each is indexed once."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from kio_client.core.backend import TableRef
+from kio_client.core.errors import ChangedError, MissingFileError
+from kio_server.engine.cache import Cache, lookups
+from kio_server.engine.limits import Limits
+from kio_server.engine.storage.pipe_cache import PipeCache
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.tables.pinned_table import PinnedTable
+
+
+class TableCache:
+    def __init__(self, limits: Limits) -> None:
+        self._tables = Cache[PinnedTable]("tables", limits.max_index_bytes)
+        self._pipe_cache = PipeCache(limits)
+
+    def table(self, site: Site, ref: TableRef, version: bytes = b"", opening: bool = False) -> PinnedTable:
+        """The table as it is now, or at `version`. Raises ChangedError if the files are another version."""
+
+        def usable(table: PinnedTable) -> bool:
+            # Once a table is open, a call needs no look at every file: each read checks the one it touches.
+            trusted = bool(version) and not opening and not table.stale
+            return (trusted and table.has_version(version)) or table.is_current()
+
+        def make() -> PinnedTable:
+            return PinnedTable(site, ref, self._pipe_cache, partial(self._tables.weigh, key))
+
+        key = (site.scope, ref)
+        try:
+            table = self._tables.get(key, make, usable)
+        except MissingFileError as error:
+            raise (ChangedError(f"{error}, but the table was opened with it") if version else error) from None
+        table.require(version)
+        return table
+
+    def ready(self, site: Site, ref: TableRef, version: bytes) -> PinnedTable | None:
+        """The table, if it is open at this version. It waits for nothing."""
+        table = self._tables.peek((site.scope, ref))
+        if table is None or not table.is_ready_at(version):
+            return None
+        lookups["tables", "hit"] += 1
+        return table

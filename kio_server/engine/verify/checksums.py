@@ -1,0 +1,66 @@
+"""Which bytes the checksum of a script's entry covers.
+
+As a rule, the entry as it lies in an archive: the key, the blank after it and the object. So an archive and
+its script have the same sums, and every stored byte counts. The exceptions:
+
+- Under a new key, the object counts alone. A file of its own counts as if it followed its key.
+- Of a range, a pipe or a URL the value counts. A server decodes `flac -c -d -s FILE |` itself, and never
+  sees the bytes of that WAV.
+- sox dithers at random, so of a pipeline with sox the arguments count, with files in place of their names.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.errors import AccessError, KioError
+from kio_client.core.keys import to_bytes, to_text
+from kio_server.engine.readers.catalogs import Catalog
+from kio_server.engine.readers.entries import Entry
+from kio_server.engine.readers.windows import Seekable
+from kio_server.engine.storage.commands.words import stages_of
+from kio_server.engine.storage.filenames import Filename
+from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sites.base import Site
+
+
+def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: Entry) -> Iterator[Buffer]:
+    """`label` is the entry's own key and blank, if they stand before its object."""
+    columns, windows = catalog.columns, entry.windows
+    name = columns.sources[columns.source_ids.item(row)]
+    if windows is None or name.endswith(b"|") or columns.range_ids[row] >= 0:
+        yield b"%d %d %d\n" % entry.value[:3]
+        for piece in _sox_arguments(site, catalog, to_text(name)) or [entry.value.data]:
+            yield from _content(piece) if isinstance(piece, File) else [piece]
+    elif (offset := columns.offsets.item(row)) >= 0:
+        yield from (label, windows.held(offset).view[: entry.length])
+    else:
+        yield from (columns.keys[row], b" ")
+        yield from _content(windows.source)
+
+
+def _sox_arguments(site: Site, catalog: Catalog, name: str) -> list[File | Buffer]:
+    """Nothing, unless the name is a pipeline that has sox in it and names a file."""
+
+    def meaning(word: str) -> File | Buffer:
+        with suppress(KioError):
+            regular = stat.S_ISREG(site.status(word, catalog.origin).st_mode)
+            if regular and isinstance(file := site.open(Filename(word), catalog.origin), File):
+                return file
+        return to_bytes(word) + b"\0"
+
+    with suppress(AccessError):  # it has shell syntax
+        stages = stages_of(name[:-1]) if name.endswith("|") else []
+        if any(posixpath.basename(program) == "sox" for program, *_ in stages):
+            arguments = [meaning(word) for _, *words in stages for word in words]
+            if any(isinstance(each, File) for each in arguments):
+                return arguments
+    return []
+
+
+def _content(file: Seekable) -> Iterator[Buffer]:
+    return (file.read(offset, BATCH_BYTES) for offset in range(0, file.size, BATCH_BYTES))

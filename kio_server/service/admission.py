@@ -1,0 +1,126 @@
+"""What every call but health goes through: the gate, the limit on streams, the metrics and the log."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+import grpc
+
+from kio_client.core.errors import AccessError, KioError, MissingFileError, MissingKeyError, UnavailableError
+from kio_server.engine.limits import Limits
+from kio_server.service import status
+from kio_server.service.access import Gate
+from kio_server.service.budget import Budget, Share
+from kio_server.service.calls import Call, Context, Left
+from kio_server.service.metrics import Meter
+
+Body = Callable[[Call], Awaitable[bytes | None]]
+"""Handles a call. That of a unary method returns its answer."""
+
+_log = logging.getLogger("kio")
+_ROUTINE = (MissingKeyError, MissingFileError, UnavailableError)
+_TICK = 0.25
+_FAILURES_LOGGED_IN_A_TICK = 25
+
+
+class Admission:
+    def __init__(self, gate: Gate, limits: Limits, meter: Meter) -> None:
+        self.meter = meter
+        self._gate = gate
+        self._limits = limits
+        self._budget = Budget(limits)
+        self._calls: set[Call] = set()
+        """A call stays until its threads have stopped too, so that cancelling is no way around the limit."""
+        self._draining = False
+        self._failures = 0
+
+    def handler(self, method: str, body: Body, unary: bool = False) -> grpc.RpcMethodHandler[bytes, bytes]:
+        """Requests are handled as a stream, so that no request is read before its call is let in."""
+
+        async def handle(_: object, context: Context) -> bytes | None:
+            began, call, token_line, answer = time.monotonic(), None, None, None
+            error: KioError | None = None
+            cancelled = True
+            self.meter.note_start()
+            try:
+                site, token_line = self._gate.admit(context.invocation_metadata())
+                self._check_room()
+                self._calls.add(call := Call(method, context, site, Share(self._budget)))
+                answer = await body(call)
+                cancelled = False
+            except Left:
+                pass
+            except Exception as failure:
+                error = status.as_kio_error(failure)
+            finally:
+                if call:
+                    self._dismiss(call)
+                seconds = time.monotonic() - began
+                self.meter.note_end(method, seconds, error, cancelled)
+                if not unary:
+                    self.meter.note_state(self._budget.used)
+            if error or _log.isEnabledFor(logging.DEBUG):
+                self._report(method, context, token_line, seconds, error)
+            if error:
+                await status.abort(context, error)
+            return answer
+
+        shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
+        return shape(handle)
+
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            await asyncio.sleep(_TICK)
+            self.meter.note_state(self._budget.used)
+            if self._budget.waiting:
+                self._shed_stalled()
+            if (unlogged := self._failures - _FAILURES_LOGGED_IN_A_TICK) > 0:
+                _log.warning("%d more calls failed, too many to log", unlogged)
+            self._failures = 0
+
+    async def drain(self, seconds: float) -> int:
+        """Turns new calls away, and waits for those under way. Returns how many are left."""
+        self._draining = True
+        deadline = time.monotonic() + seconds
+        while self._calls and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return len(self._calls)
+
+    def _check_room(self) -> None:
+        if self._draining:
+            raise UnavailableError("the server is shutting down")
+        if len(self._calls) >= (most := self._limits.max_streams):
+            raise UnavailableError(f"the server is at its limit of {most:,} calls (kio serve --max-streams)")
+
+    def _dismiss(self, call: Call) -> None:
+        call.hang_up()
+        if call.is_working:
+            call.stop().add_done_callback(lambda _: self._calls.discard(call))
+        else:
+            self._calls.discard(call)
+
+    def _shed_stalled(self) -> None:
+        """A client may pause for as long as it likes, but not on memory that others wait for."""
+        latest = time.monotonic() - self._limits.max_stall_seconds
+        for call in list(self._calls):
+            if call.share.held and call.stalled_since is not None and call.stalled_since < latest:
+                call.stop()
+
+    def _report(
+        self, method: str, context: Context, token_line: int | None, seconds: float, error: KioError | None
+    ) -> None:
+        level = logging.WARNING if isinstance(error, AccessError) else logging.INFO
+        if error is None or isinstance(error, _ROUTINE):
+            level = logging.DEBUG
+        elif _log.isEnabledFor(level):
+            self._failures += 1
+            if self._failures > _FAILURES_LOGGED_IN_A_TICK:
+                return
+        fields = {"method": method, "peer": context.peer(), "token_line": token_line}
+        outcome = {"cause": type(error).__name__, "error": str(error)} if error else {}
+        extra = {"fields": {**fields, "seconds": round(seconds, 6), **outcome}}
+        _log.log(level, "a call failed" if error else "a call ended", extra=extra)

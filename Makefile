@@ -1,7 +1,8 @@
 # Each target makes the virtual environment that it needs, under .venvs/.
 PYTHON ?= python3
 VENVS ?= .venvs
-SOURCES := pyproject.toml setup.py $(wildcard kio_client/kernels/c/*)
+KERNELS := kio_client/kernels kio_server/engine/codecs/kernels
+SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS:=/c/*))
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes, and the frameworks are installed uncompiled.
 unexport PYTHONDONTWRITEBYTECODE
@@ -45,7 +46,7 @@ proto-check: $(VENVS)/protoc/.ready
 	for stub in tables_pb2.py tables_pb2.pyi; do diff -u kio_client/wire/$$stub $(VENVS)/protoc/stubs/$$stub || exit 1; done
 
 clean:
-	rm -rf $(VENVS) build dist *.egg-info kio_client/kernels/*.so
+	rm -rf $(VENVS) build dist *.egg-info $(KERNELS:=/*.so)
 
 $(VENVS)/demo/.ready: PACKAGES = -e .
 $(VENVS)/test/.ready: PACKAGES = -e '.[test]' $(PINS)

@@ -20,7 +20,7 @@ RUN apt-get update \
 COPY . /source
 # The kernels are optional to pip, so only importing them shows that they were built.
 RUN /opt/kio/bin/pip install --no-cache-dir /source \
- && /opt/kio/bin/python -c "import kio_client.kernels._native" \
+ && /opt/kio/bin/python -c "import kio_client.kernels._native, kio_server.engine.codecs.kernels._native" \
  && /opt/kio/bin/pip uninstall --yes pip setuptools
 
 FROM runtime

@@ -12,12 +12,11 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["kio_server.engine.codecs", "kio_client.kernels"]):
-    from kio_client import kernels
     from kio_client.core.batch import Encoding, Packed
     from kio_client.core.errors import BadValueError, KioError
     from kio_client.core.kinds import KINDS
     from kio_server.engine import codecs
-    from kio_server.engine.codecs import Incomplete, Window
+    from kio_server.engine.codecs import Incomplete, Window, kernels
 
 NAMES = list(KINDS)
 LIMIT = 1 << 22

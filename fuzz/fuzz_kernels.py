@@ -10,12 +10,13 @@ import sys
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["kio_client.kernels"]):
-    from kio_client import kernels
+with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engine.codecs.kernels"]):
+    from kio_client import kernels as client_kernels
     from kio_client.core.batch import Encoding
     from kio_client.core.errors import KioError
     from kio_client.core.keys import to_text
     from kio_client.kernels import dispatch
+    from kio_server.engine.codecs import kernels
 
 NUMBERS = (np.float32, np.float64, np.int32)
 
@@ -44,7 +45,7 @@ def scan_shape(variant, data):
 
 def scan_script(variant, data):
     columns = kernels.scan_script(fenced(data))
-    index = kernels.KeyIndex(columns.keys)
+    index = client_kernels.KeyIndex(columns.keys)
     found = index.find([*columns.keys, data[:variant]])
     return [getattr(columns, name) for name in columns.__slots__], found, sorted(index.duplicates.items())
 
@@ -66,8 +67,8 @@ def compress(variant, data):
     if len(values) < cols:
         return None
     matrix = values[: len(values) // cols * cols].reshape(-1, cols).copy()
-    encoding, packed = kernels.compress(matrix, variant % 7 + 1)
-    kernels.expand(encoding, fenced(packed), matrix)
+    encoding, packed = client_kernels.compress(matrix, variant % 7 + 1)
+    client_kernels.expand(encoding, fenced(packed), matrix)
     return encoding, packed, matrix
 
 
@@ -80,7 +81,7 @@ def expand(variant, data):
         return None
     packed = data[:8] + struct.pack("<ii", rows, cols) + data[8 : 8 + marks + rows * cols * width]
     out = np.empty((rows, cols), np.float32)
-    kernels.expand(encoding, fenced(packed), out)
+    client_kernels.expand(encoding, fenced(packed), out)
     # Which NaN comes of an operation on two is the compiler's choice.
     return np.where(np.isnan(out), np.float32("nan"), out)
 
@@ -88,8 +89,8 @@ def expand(variant, data):
 def arrays(variant, data):
     """Shapes and sizes as a server may send them, whether or not they suit the bytes."""
     encoding, rows, cols, first = data[:4].ljust(4, b"\1")
-    pieces = kernels.split(fenced(data[4:]), [first, len(data[4:]) - first + (variant >> 7)])
-    made = kernels.arrays([encoding % 17], [rows], [cols], [fenced(pieces[0])], 1 + variant % 2)
+    pieces = client_kernels.split(fenced(data[4:]), [first, len(data[4:]) - first + (variant >> 7)])
+    made = client_kernels.arrays([encoding % 17], [rows], [cols], [fenced(pieces[0])], 1 + variant % 2)
     return pieces, [np.nan_to_num(array) for array in made]
 
 
@@ -101,7 +102,12 @@ def plain_entry(variant, data):
         items = array_of(rest[:40], dtype).tolist()
         pairs = [items[i : i + 2] for i in range(0, len(items), 2)]
         values += [*items[:1], pairs, list(map(tuple, pairs))]
-    return [kernels.plain_entry(to_text(key), value, variant % len(kernels.Form)) for value in values]
+    return [
+        client_kernels.plain_entry(
+            to_text(key), value, variant % 5 + 1, 1 + (variant % 5 in (0, 2) and variant > 127)
+        )
+        for value in values
+    ]
 
 
 CALLS = (
@@ -121,7 +127,7 @@ CALLS = (
 def comparable(result):
     if isinstance(result, np.ndarray):
         return result.dtype, result.shape, result.tobytes()
-    if isinstance(result, list | tuple | kernels.Strings):
+    if isinstance(result, list | tuple | client_kernels.Strings):
         return [comparable(item) for item in result]
     return bytes(result) if isinstance(result, memoryview | bytearray) else result
 

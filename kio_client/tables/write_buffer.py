@@ -11,26 +11,26 @@ from contextlib import contextmanager
 from typing import Any
 
 from kio_client.core.backend import Sink
-from kio_client.core.batch import BATCH_BYTES, Batch
+from kio_client.core.batch import BATCH_BYTES, Batch, Encoding
 from kio_client.core.errors import BadValueError, KioError, UsageError, located
 from kio_client.core.keys import checked, quoted
 from kio_client.core.kinds import KINDS, Kind
 from kio_client.core.options import Options
 from kio_client.core.specifiers import parse_write
-from kio_client.kernels import Fields, Form, plain_entry
+from kio_client.kernels import Fields, plain_entry
 from kio_client.tables.routing import route_target
 from kio_client.values.packing import Packer
 
 _ENTRY_BYTES = 64
 """Counted for each entry beside its data, so that a batch of tiny values is bounded too."""
 _FORMS = {
-    "int32": Form.INT32,
-    "float": Form.FLOAT,
-    "double": Form.DOUBLE,
-    "bool": Form.BOOL,
-    "token": Form.TOKEN,
-    "int32_pair_vector": Form.INT32_PAIRS,
-    "float_pair_vector": Form.FLOAT_PAIRS,
+    "int32": (Encoding.INT32, 1),
+    "float": (Encoding.FLOAT32, 1),
+    "double": (Encoding.FLOAT64, 1),
+    "bool": (Encoding.INT8, 1),
+    "token": (Encoding.BYTES, 1),
+    "int32_pair_vector": (Encoding.INT32, 2),
+    "float_pair_vector": (Encoding.FLOAT32, 2),
 }
 """The kinds that `plain_entry` packs."""
 
@@ -44,7 +44,8 @@ class WriteBuffer:
         self._claim = route_target(self._spec, options)
         self._lock = threading.Lock()
         self._sink: Sink | None = None
-        self._kind, self._form = "", Form.NONE
+        self._kind = ""
+        self._form: tuple[int, int] | None = None
         self._fields: list[Any] = []
         """The Fields of the entries that wait, end to end: one list grows faster than a Batch's five."""
         # A list of destinations may refuse a key, and that is best heard from the call that wrote it.
@@ -67,7 +68,7 @@ class WriteBuffer:
             return KINDS[self._kind]
 
     def add(self, key: str | bytes, value: object, pack: Packer) -> None:
-        entry = (self._form and plain_entry(key, value, self._form)) or _entry(key, value, pack)
+        entry = (self._form and plain_entry(key, value, *self._form)) or _entry(key, value, pack)
         with self._lock:
             if self._refusal:
                 self._check_open()
@@ -120,7 +121,7 @@ class WriteBuffer:
         """The default serves a table that got no value: empty tables are alike, whatever their kind."""
         if self._sink is None:
             self._sink = self._claim(kind.name)
-            self._kind, self._form = kind.name, _FORMS.get(kind.name, Form.NONE)
+            self._kind, self._form = kind.name, _FORMS.get(kind.name)
         return self._sink
 
     @contextmanager

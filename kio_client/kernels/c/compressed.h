@@ -8,11 +8,6 @@
 
 #include "kernels.h"
 
-typedef struct __attribute__((packed, may_alias)) {
-    float lo, span;
-    int32_t rows, cols;
-} Header;
-
 typedef struct {
     float at[4];
 } Anchors;
@@ -21,11 +16,6 @@ static inline Anchors anchors_of(Header header, const any_u16 *marks) {
     Anchors anchors;
     for (int k = 0; k < 4; k++) anchors.at[k] = header.lo + header.span * 1.52590218966964e-05f * marks[k];
     return anchors;
-}
-
-/* Cannot overflow, since rows and cols are below 2^31. */
-static inline size_t compressed_size(Encoding encoding, size_t rows, size_t cols) {
-    return sizeof(Header) + (encoding == CM ? 8 * cols : 0) + rows * cols * (encoding == CM2 ? 2 : 1);
 }
 
 /* Whether `data` is a whole compressed matrix of this shape. If so, `header` gets a copy of its header, which

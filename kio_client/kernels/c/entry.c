@@ -1,6 +1,6 @@
 /* Packs an entry whose key and value are plain Python objects. It calls no Python code, so a list cannot
  * change while it is read. */
-#include "objects.h"
+#include "kernels.h"
 
 /* These return NULL for what they decline, and then an exception is set only if memory ran out. */
 
@@ -12,8 +12,9 @@ static PyObject *word_of(PyObject *text) {
         PyErr_Clear();
         return NULL;
     }
-    Cursor cursor = {(const uint8_t *)bytes, (const uint8_t *)bytes + size, 0};
-    return read_word(&cursor) && cursor.at == cursor.end ? PyBytes_FromStringAndSize(bytes, size) : NULL;
+    for (Py_ssize_t i = 0; i < size; i++)
+        if (!is_word_byte(bytes[i])) return NULL;
+    return size ? PyBytes_FromStringAndSize(bytes, size) : NULL;
 }
 
 static bool to_number(PyObject *item, Encoding encoding, Number *number) {
@@ -58,32 +59,26 @@ static PyObject *pairs_of(PyObject *pairs, Encoding encoding) {
     return data;
 }
 
-static PyObject *data_of(PyObject *value, Form form, Encoding *encoding) {
-    switch (form) {
-    case FORM_INT32: return number_of(value, *encoding = INT32);
-    case FORM_FLOAT: return number_of(value, *encoding = FLOAT32);
-    case FORM_DOUBLE: return number_of(value, *encoding = FLOAT64);
-    case FORM_INT32_PAIRS: return pairs_of(value, *encoding = INT32);
-    case FORM_FLOAT_PAIRS: return pairs_of(value, *encoding = FLOAT32);
-    case FORM_TOKEN: *encoding = BYTES; return word_of(value);
-    case FORM_BOOL:
-        *encoding = INT8;
-        return PyBool_Check(value) ? PyBytes_FromStringAndSize(&(char){value == Py_True}, 1) : NULL;
+static PyObject *data_of(PyObject *value, Encoding encoding, long cols) {
+    if (cols == 2) return encoding == INT32 || encoding == FLOAT32 ? pairs_of(value, encoding) : NULL;
+    switch (encoding) {
+    case INT32:
+    case FLOAT32:
+    case FLOAT64: return number_of(value, encoding);
+    case BYTES: return word_of(value);
+    case INT8: return PyBool_Check(value) ? PyBytes_FromStringAndSize(&(char){value == Py_True}, 1) : NULL;
     default: return NULL;
     }
 }
 
 /* It is called for each entry, and parsing a tuple of arguments would double its time. */
 PyObject *kio_plain_entry(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 3) return PyErr_Format(PyExc_TypeError, "expected a key, a value and a form");
-    PyObject *key = args[0], *value = args[1];
-    long form = PyLong_AsLong(args[2]);
-    Encoding encoding;
-    PyObject *data = data_of(value, form, &encoding), *word = data ? word_of(key) : NULL;
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "expected a key, a value, an encoding and cols");
+    long encoding = PyLong_AsLong(args[2]), cols = PyLong_AsLong(args[3]);
+    PyObject *data = data_of(args[1], encoding, cols), *word = data ? word_of(args[0]) : NULL;
     if (!word) {
         Py_XDECREF(data);
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
-    bool paired = form == FORM_INT32_PAIRS || form == FORM_FLOAT_PAIRS;
-    return Py_BuildValue("NiniN", word, encoding, paired ? PyBytes_Size(data) / 8 : 1, 1 + paired, data);
+    return Py_BuildValue("NlnlN", word, encoding, cols == 2 ? PyBytes_Size(data) / 8 : 1, cols, data);
 }

@@ -1,4 +1,4 @@
-/* What the kernels share.
+/* What the client's and the server's kernels share.
  *
  * A kernel raises no error about data. It declines what it cannot take, by returning None, False or a
  * shorter list, and its Python twin says what is wrong. Every size is checked before it is used. */
@@ -47,6 +47,7 @@ __extension__ typedef unsigned __int128 u128;
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 static inline bool is_space(uint8_t c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+static inline bool is_word_byte(uint8_t c) { return c > ' ' && (c & 0x7f) != 0x7f; }
 static inline bool is_digit(uint8_t c) { return c >= '0' && c <= '9'; }
 
 /* An AVX2 function may be called only if `avx2` is set. All that it calls is compiled into it, so one that
@@ -83,31 +84,66 @@ static inline Py_ssize_t int_at(PyObject *list, Py_ssize_t i) {
     return value;
 }
 
-/* sink.c: output that grows without the GIL. Once memory runs out, writes are dropped and `sink_close`
- * raises. */
+/* Output whose size is not known beforehand. It grows without the GIL. Once memory runs out, writes are
+ * dropped and `growing_close` raises. */
 typedef struct {
     uint8_t *bytes;
     size_t size, capacity;
     bool failed;
-} Sink;
+} GrowingBytes;
 
-bool sink_grow(Sink *sink, size_t more);
-PyObject *sink_close(Sink *sink, PyObject *(*convert)(const char *, Py_ssize_t));
-
-static inline void sink_write(Sink *sink, const void *bytes, size_t size) {
-    if (size == 0 || (size > sink->capacity - sink->size && !sink_grow(sink, size))) return;
-    memcpy(sink->bytes + sink->size, bytes, size);
-    sink->size += size;
+__attribute__((cold)) static inline bool growing_reserve(GrowingBytes *out, size_t more) {
+    size_t capacity = MAX(2 * (out->size + more), 256);
+    uint8_t *bytes = out->failed ? NULL : realloc(out->bytes, capacity);
+    out->failed = !bytes;
+    if (out->failed) return false;
+    out->bytes = bytes;
+    out->capacity = capacity;
+    return true;
 }
 
-#define SINK_PUT(sink, type, value) sink_write(sink, &(type){value}, sizeof(type))
+static inline void growing_write(GrowingBytes *out, const void *bytes, size_t size) {
+    if (size == 0 || (size > out->capacity - out->size && !growing_reserve(out, size))) return;
+    memcpy(out->bytes + out->size, bytes, size);
+    out->size += size;
+}
 
-/* split.c: `size` bytes from `start` of a memoryview, whose memory is at `base`. */
-PyObject *slice_of(PyObject *view, const uint8_t *base, size_t start, size_t size);
+#define GROWING_PUT(out, type, value) growing_write(out, &(type){value}, sizeof(type))
 
-/* The functions of the module; _native.pyi has their signatures. */
+/* Frees the output. Returns its content, as the bytes or the bytearray that `convert` makes. */
+static inline PyObject *growing_close(GrowingBytes *out, PyObject *(*convert)(const char *, Py_ssize_t)) {
+    PyObject *content = out->failed ? PyErr_NoMemory() : convert((char *)out->bytes, out->size);
+    free(out->bytes);
+    return content;
+}
+
+/* Up to here a copy costs less than a memoryview, which the garbage collector has to track. */
+enum { LARGEST_COPY = 448 };
+
+/* Returns `size` bytes from `start` of a memoryview, whose memory is at `base`. */
+static inline PyObject *slice_of(PyObject *view, const uint8_t *base, size_t start, size_t size) {
+    if (size <= LARGEST_COPY) return PyBytes_FromStringAndSize((const char *)base + start, size);
+    return PySequence_GetSlice(view, start, start + size);
+}
+
+typedef union {
+    int32_t int32;
+    float float32;
+    double float64;
+} Number;
+
+static inline size_t size_of_number(Encoding encoding) { return encoding == FLOAT64 ? 8 : 4; }
+
+/* The header of a compressed matrix. compressed.h describes the rest. */
+typedef struct __attribute__((packed, may_alias)) {
+    float lo, span;
+    int32_t rows, cols;
+} Header;
+
+/* Cannot overflow, since rows and cols are below 2^31. */
+static inline size_t compressed_size(Encoding encoding, size_t rows, size_t cols) {
+    return sizeof(Header) + (encoding == CM ? 8 * cols : 0) + rows * cols * (encoding == CM2 ? 2 : 1);
+}
+
+/* A function of an extension module. The module's _native.pyi has the signatures. */
 typedef PyObject *Kernel(PyObject *module, PyObject *args);
-typedef PyObject *EntryKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
-Kernel kio_compress, kio_expand, kio_find_keys, kio_format_numbers, kio_index_keys, kio_parse_numbers,
-    kio_scan_archive, kio_scan_objects, kio_scan_script, kio_scan_shape, kio_split, kio_take_strings;
-EntryKernel kio_array, kio_plain_entry;

@@ -1,6 +1,10 @@
 /* The extension module kio_client.kernels._native. */
 #include "kernels.h"
 
+Kernel kio_compress, kio_expand, kio_find_keys, kio_index_keys, kio_split, kio_take_strings;
+typedef PyObject *FastcallKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
+FastcallKernel kio_array, kio_plain_entry;
+
 bool avx2;
 
 static PyObject *allow_avx2(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -18,14 +22,8 @@ static PyMethodDef functions[] = {
     {"compress", kio_compress, METH_VARARGS, NULL},
     {"expand", kio_expand, METH_VARARGS, NULL},
     {"find_keys", kio_find_keys, METH_VARARGS, NULL},
-    {"format_numbers", kio_format_numbers, METH_VARARGS, NULL},
     {"index_keys", kio_index_keys, METH_VARARGS, NULL},
-    {"parse_numbers", kio_parse_numbers, METH_VARARGS, NULL},
     {"plain_entry", (PyCFunction)(void (*)(void))kio_plain_entry, METH_FASTCALL, NULL},
-    {"scan_archive", kio_scan_archive, METH_VARARGS, NULL},
-    {"scan_objects", kio_scan_objects, METH_VARARGS, NULL},
-    {"scan_script", kio_scan_script, METH_VARARGS, NULL},
-    {"scan_shape", kio_scan_shape, METH_VARARGS, NULL},
     {"split", kio_split, METH_VARARGS, NULL},
     {"take_strings", kio_take_strings, METH_VARARGS, NULL},
     {0},

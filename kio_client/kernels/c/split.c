@@ -1,14 +1,6 @@
 /* Cuts a payload into its entries. */
 #include "kernels.h"
 
-/* Up to here a copy costs less than a memoryview, which the garbage collector has to track. */
-enum { LARGEST_COPY = 448 };
-
-PyObject *slice_of(PyObject *view, const uint8_t *base, size_t start, size_t size) {
-    if (size <= LARGEST_COPY) return PyBytes_FromStringAndSize((const char *)base + start, size);
-    return PySequence_GetSlice(view, start, start + size);
-}
-
 static PyObject *split(PyObject *view, const Py_buffer *payload, PyObject *sizes) {
     Py_ssize_t count = PyList_Size(sizes), at = 0, i = 0;
     PyObject *slices = PyList_New(0);

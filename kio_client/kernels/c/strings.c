@@ -92,7 +92,7 @@ static inline Slot *probe(const Index *index, String key, uint64_t hash) {
 /* A large table misses the cache on every key, so the slots of a whole group are fetched together. */
 enum { GROUP = 32 };
 
-static void insert_all(Index *index, Sink *repeats) {
+static void insert_all(Index *index, GrowingBytes *repeats) {
     memset(index->slots, 0, index->capacity * sizeof(Slot));
     for (size_t start = 0, count = count_of(&index->strings); start < count; start += GROUP) {
         uint64_t hashes[GROUP];
@@ -103,7 +103,7 @@ static void insert_all(Index *index, Sink *repeats) {
         }
         for (size_t i = 0; i < size; i++) {
             Slot *slot = probe(index, string_at(&index->strings, start + i), hashes[i]);
-            if (slot->row_plus_one) sink_write(repeats, (uint32_t[]){start + i, slot->row_plus_one - 1}, 8);
+            if (slot->row_plus_one) growing_write(repeats, (uint32_t[]){start + i, slot->row_plus_one - 1}, 8);
             else *slot = (Slot){hashes[i], start + i + 1};
         }
     }
@@ -116,11 +116,11 @@ static PyObject *build(Index *index) {
     PyObject *slots = PyBytes_FromStringAndSize(NULL, index->capacity * sizeof(Slot));
     if (!slots) return NULL;
     index->slots = (Slot *)PyBytes_AsString(slots);
-    Sink repeats = {0};
+    GrowingBytes repeats = {0};
     PyThreadState *state = release_gil(index->strings.blob.len);
     insert_all(index, &repeats);
     acquire_gil(state);
-    return Py_BuildValue("NN", slots, sink_close(&repeats, PyBytes_FromStringAndSize));
+    return Py_BuildValue("NN", slots, growing_close(&repeats, PyBytes_FromStringAndSize));
 }
 
 PyObject *kio_index_keys(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client import kernels
 from kio_client.core.batch import Buffer
 from kio_client.core.errors import DataError
+from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import misread
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from kio_client import kernels
 from kio_client.core.backend import Detail
 from kio_client.core.batch import BATCH_BYTES, Batch, Buffer, Packed, Skipped
 from kio_client.core.errors import DataError, KioError, is_skippable, located
 from kio_client.core.keys import quoted
 from kio_server.engine import codecs
+from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.readers.objects import Decoder, text_start
 from kio_server.engine.readers.windows import HEADER_BYTES, StreamWindows, Windows

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kio_client import kernels
 from kio_client.core.backend import Detail
 from kio_client.core.batch import MESSAGE_BYTES, Batch
+from kio_server.engine.codecs import kernels
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Decoder

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from kio_client.core.batch import Skipped
 from kio_client.core.errors import KioError, MissingFileError, located
 from kio_client.core.keys import quoted, to_text
-from kio_client.kernels import ScriptColumns, Strings
+from kio_client.kernels import Strings
+from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.objects import Decoder

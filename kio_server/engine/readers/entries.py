@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client import kernels
 from kio_client.core import cancellation
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import BATCH_BYTES, Batch, Encoding, Packed, Skipped
 from kio_client.core.errors import KioError, is_skippable, located
 from kio_client.core.keys import to_text
 from kio_server.engine import codecs
+from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows

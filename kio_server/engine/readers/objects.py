@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kio_client import kernels
 from kio_client.core.backend import Detail, Part, Rows, Segment
 from kio_client.core.batch import Batch, Encoding, Packed
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_server.engine import codecs
+from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.codecs.markers import marker_in
 from kio_server.engine.readers.stored_wave import StoredWave

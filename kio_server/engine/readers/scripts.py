@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from kio_client import kernels
 from kio_client.core.batch import BATCH_BYTES
 from kio_client.core.errors import DataError, KioError, LimitError, located
 from kio_client.core.keys import to_text
+from kio_server.engine.codecs import kernels
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.objects import text_start
 from kio_server.engine.storage.filenames import parse_input

@@ -10,7 +10,7 @@ import numpy as np
 from kio_client.core.errors import ChangedError, DataError, KioError, UsageError
 from kio_client.core.keys import to_text
 from kio_client.core.specifiers import is_url
-from kio_client.kernels import ScriptColumns
+from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.windows import Seekable
 from kio_server.engine.storage import commands
 from kio_server.engine.storage.filenames import Filename, parse_input

@@ -13,8 +13,8 @@ from kio_client.core.batch import Batch
 from kio_client.core.errors import ChangedError, DataError, KioError, LimitError, UsageError
 from kio_client.core.forks import ForkSafeLock
 from kio_client.core.kinds import kind_named
-from kio_client.kernels import ScriptColumns
 from kio_server.engine.cache import lookups
+from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog
 from kio_server.engine.readers.entries import EntryReader, Stretch

@@ -6,7 +6,8 @@ import pytest
 
 from kio_client.core.batch import Encoding
 from kio_client.core.errors import BadValueError, DataError
-from kio_client.kernels import Form, compress, expand, scan_archive
+from kio_client.kernels import compress, expand
+from kio_server.engine.codecs.kernels import Form, scan_archive
 
 METHODS = range(1, 8)
 # Each side of every tile, strip, band and threshold in the C.

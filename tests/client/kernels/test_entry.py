@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kio_client.core.kinds import KINDS
-from kio_client.kernels import Form, plain_entry
+from kio_client.kernels import plain_entry
 from kio_client.tables.write_buffer import _FORMS
 from kio_client.values.packing import pack
 
@@ -36,14 +36,13 @@ def each(values):
 
 @each(PLAIN)
 def test_a_plain_value_is_packed_as_by_its_general_packer(engine, kind, value):
-    assert plain_entry("ké", value, _FORMS[kind]) == (b"k\xc3\xa9", *pack(KINDS[kind], value))
+    assert plain_entry("ké", value, *_FORMS[kind]) == (b"k\xc3\xa9", *pack(KINDS[kind], value))
 
 
 @each(UNUSUAL)
 def test_any_other_value_is_declined(engine, kind, value):
-    assert plain_entry("k", value, _FORMS[kind]) is None
+    assert plain_entry("k", value, *_FORMS[kind]) is None
 
 
-def test_unusual_keys_and_other_forms_are_declined(engine):
-    assert [plain_entry(key, 1, Form.INT32) for key in BAD_WORDS] == [None] * len(BAD_WORDS)
-    assert plain_entry("k", [1], Form.INT32_VECTOR) is None
+def test_unusual_keys_are_declined(engine):
+    assert [plain_entry(key, 1, *_FORMS["int32"]) for key in BAD_WORDS] == [None] * len(BAD_WORDS)

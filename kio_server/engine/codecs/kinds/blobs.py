@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 
-from kio_client import kernels
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
+from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Head, Window
 from kio_server.engine.codecs.binary import need, stored
 from kio_server.engine.codecs.encodings import malformed

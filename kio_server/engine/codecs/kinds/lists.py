@@ -9,11 +9,11 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client import kernels
 from kio_client.core.batch import Batch, Buffer, Encoding, Packed
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import Kind
-from kio_server.engine.codecs import text
+from kio_client.kernels import split
+from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import (
     FIRST_ITEM,
@@ -92,7 +92,7 @@ class PairsCodec(_ListCodec):
         if text or set(batch.cols) != {2} or not self._is_even(batch):
             return None
         items = tagged(b"".join(batch.data))
-        pieces = kernels.split(items, [rows * 2 * TAGGED.size for rows in batch.rows])
+        pieces = split(items, [rows * 2 * TAGGED.size for rows in batch.rows])
         return [BINARY + counted(rows) + piece for rows, piece in zip(batch.rows, pieces, strict=True)]
 
     def _check(self, value: Packed) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from kio_client import kernels
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import COMPRESSED, KINDS, Kind
-from kio_server.engine.codecs import markers, text
+from kio_server.engine.codecs import kernels, markers, text
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import TAGGED, count_at, counted, flat, need
 from kio_server.engine.codecs.encodings import COMPRESSED_HEADER, DTYPES, array_of, malformed, packed_size

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from kio_client import kernels
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import Kind
-from kio_server.engine.codecs import text
+from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import check_end, flat, stored
 from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from kio_client import kernels
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.keys import checked
 from kio_client.core.kinds import Kind
-from kio_server.engine.codecs import text
+from kio_client.kernels import WORD_BYTES
+from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.encodings import malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import marker_in, mismatch, misread
 
-_LEGAL = kernels.WORD_BYTES + b" "
+_LEGAL = WORD_BYTES + b" "
 
 
 class TokenCodec(KindCodec):

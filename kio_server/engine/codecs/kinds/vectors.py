@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from kio_client import kernels
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import Kind
-from kio_server.engine.codecs import text
+from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Head, Window
 from kio_server.engine.codecs.binary import (
     FIRST_ITEM,

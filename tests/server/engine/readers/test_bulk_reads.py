@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kio_client as kio
-from kio_client import kernels
+from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.archives import _FIRST_READ
 from tests.support.windows import encode, packed
 

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kio_client import kernels
 from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
 from kio_client.core.errors import BadValueError, UsageError
 from kio_client.core.kinds import KINDS
-from kio_server.engine.codecs import Incomplete, Window, codec_for, plain
+from kio_server.engine.codecs import Incomplete, Window, codec_for, kernels, plain
 from tests.support.values import WRITABLE, for_library, values
 from tests.support.windows import (
     assert_cuts_are_incomplete,

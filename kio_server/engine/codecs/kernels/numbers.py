@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.core.errors import DataError
-from kio_client.kernels import dispatch
+from kio_server.engine.codecs.kernels import dispatch
 
 _ENCODINGS: dict[np.dtype[Any], Encoding] = {
     np.dtype(np.float32): Encoding.FLOAT32,
@@ -29,7 +29,7 @@ def parse_numbers(text: Buffer, dtype: DTypeLike) -> tuple[NDArray[Any], NDArray
     Rows end at a line end or `;`. Raises DataError for anything that is no number, or is out of range.
     """
     dtype = _supported(np.dtype(dtype))
-    if dispatch.compiled and (parsed := dispatch.native.parse_numbers(text, _ENCODINGS[dtype])):
+    if dispatch.compiled() and (parsed := dispatch.native.parse_numbers(text, _ENCODINGS[dtype])):
         return np.frombuffer(parsed[0], dtype), np.frombuffer(parsed[1], np.int64)
     rows = [row for row in map(bytes.split, _ROW_END.split(text)) if row]
     words = [word for row in rows for word in row]
@@ -54,7 +54,7 @@ def format_numbers(values: NDArray[Any]) -> bytes:
     A float has Kaldi's seven digits, or as many more as it needs to read back the same.
     """
     dtype, flat = _supported(values.dtype), values.ravel()
-    if dispatch.compiled and flat.size:
+    if dispatch.compiled() and flat.size:
         return dispatch.native.format_numbers(flat, _ENCODINGS[dtype], *values.shape[1:])
     words = [b"%d " % item for item in flat.tolist()] if dtype.kind == "i" else _real_words(flat)
     if values.ndim == 1:

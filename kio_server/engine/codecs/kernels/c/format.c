@@ -60,15 +60,15 @@ static char *write_number(char *at, Encoding encoding, const void *values, size_
 }
 
 /* With `cols` 0, the values are a vector. */
-static void write_all(Sink *text, Encoding encoding, const void *values, size_t count, size_t cols) {
+static void write_all(GrowingBytes *text, Encoding encoding, const void *values, size_t count, size_t cols) {
     for (size_t i = 0, next_row = cols ? 0 : count; i < count; i++) {
         if (i == next_row) {
-            sink_write(text, "\n  ", 3);
+            growing_write(text, "\n  ", 3);
             next_row += cols;
         }
         char number[LONGEST_NUMBER], *stop = write_number(number, encoding, values, i);
         *stop++ = ' ';
-        sink_write(text, number, stop - number);
+        growing_write(text, number, stop - number);
     }
 }
 
@@ -77,10 +77,10 @@ PyObject *kio_format_numbers(PyObject *Py_UNUSED(module), PyObject *args) {
     int encoding;
     Py_ssize_t cols = 0;
     if (!PyArg_ParseTuple(args, "y*i|n", &values, &encoding, &cols)) return NULL;
-    Sink text = {0};
+    GrowingBytes text = {0};
     PyThreadState *state = release_gil(values.len);
     write_all(&text, encoding, values.buf, values.len / size_of_number(encoding), cols);
     acquire_gil(state);
     PyBuffer_Release(&values);
-    return sink_close(&text, PyBytes_FromStringAndSize);
+    return growing_close(&text, PyBytes_FromStringAndSize);
 }

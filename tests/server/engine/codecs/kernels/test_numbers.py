@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kio_client.core.errors import DataError
-from kio_client.kernels import format_numbers, parse_numbers
+from kio_server.engine.codecs.kernels import format_numbers, parse_numbers
 
 each_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -3,7 +3,7 @@
 
 #include "decimal.h"
 
-/* As in _scan.py. */
+/* As in scan.py. */
 typedef enum {
     FORM_MATRIX = 1,
     FORM_VECTOR,
@@ -40,6 +40,5 @@ typedef struct {
 static inline int words_of_item(Encoding encoding) { return encoding == POSTERIOR ? 2 : 1; }
 
 /* Each moves the cursor past what it names, or returns false and leaves the cursor anywhere. */
-bool read_word(Cursor *cursor);
 bool read_key(Cursor *cursor);
 bool read_object(Cursor *cursor, Form form, Object *object);

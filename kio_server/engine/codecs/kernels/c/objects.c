@@ -1,8 +1,6 @@
 /* The grammar of plain objects: only what is whole and well formed. */
 #include "objects.h"
 
-#include "compressed.h"
-
 static inline size_t left(const Cursor *cursor) { return cursor->end - cursor->at; }
 
 static inline bool accept_bytes(Cursor *cursor, const char *bytes, size_t size) {
@@ -14,9 +12,9 @@ static inline bool accept_bytes(Cursor *cursor, const char *bytes, size_t size) 
 #define ACCEPT(cursor, literal) accept_bytes(cursor, literal, sizeof(literal) - 1)
 #define PEEK(cursor, literal) ACCEPT((&(Cursor){.at = cursor->at, .end = cursor->end}), literal)
 
-bool read_word(Cursor *cursor) {
+static bool read_word(Cursor *cursor) {
     const uint8_t *start = cursor->at, *at = start;
-    while (at < cursor->end && *at > ' ' && (*at & 0x7f) != 0x7f) at++;
+    while (at < cursor->end && is_word_byte(*at)) at++;
     cursor->at = at;
     return at > start;
 }

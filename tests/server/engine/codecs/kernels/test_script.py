@@ -3,7 +3,8 @@ import random
 import numpy as np
 import pytest
 
-from kio_client.kernels import KeyIndex, ScriptColumns, scan_script
+from kio_client.kernels import KeyIndex
+from kio_server.engine.codecs.kernels import ScriptColumns, scan_script
 
 
 def entries(columns):

@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 from kio_client.core.batch import Buffer, Encoding, Packed
 from kio_client.core.errors import DataError
-from kio_client.kernels import dispatch
-from kio_client.kernels._numbers import parse_numbers
+from kio_client.kernels import WORD_BYTES
 from kio_client.kernels.expansion import HEADER, compressed_size
+from kio_server.engine.codecs.kernels import dispatch
+from kio_server.engine.codecs.kernels.numbers import parse_numbers
 
 
 class Form(IntEnum):
@@ -62,7 +63,7 @@ Columns = tuple[list[int], list[int], list[int], list[Buffer]]
 def scan_archive(view: Buffer, form: int, final: bool = True) -> Scan:
     """The run of plain `key object` entries at the start of `view`. Their data may be slices of it."""
     view, at = memoryview(view), 0
-    if dispatch.compiled:
+    if dispatch.compiled():
         return Scan(*dispatch.native.scan_archive(view, form, final))
     keys, starts, values = [], [], []
     while (key := _KEY.match(view, at)) and (found := _object(view[key.end() :], form, final)):
@@ -76,7 +77,7 @@ def scan_archive(view: Buffer, form: int, final: bool = True) -> Scan:
 def scan_objects(view: Buffer, starts: Sequence[int], form: int, final: bool = True) -> Columns:
     """The encodings, rows, cols and data of the objects at `starts`, up to the first that is not plain."""
     view, values = memoryview(view), []
-    if dispatch.compiled:
+    if dispatch.compiled():
         return dispatch.native.scan_objects(view, list(starts), form, final)
     for start in starts:
         if start < 0 or not (found := _object(view[start:], form, final)):
@@ -87,7 +88,7 @@ def scan_objects(view: Buffer, starts: Sequence[int], form: int, final: bool = T
 
 def scan_shape(head: Buffer, left: int) -> tuple[int, int] | None:
     """The rows and cols of a plain matrix that begins with `head`, if it ends within `left` bytes."""
-    if dispatch.compiled:
+    if dispatch.compiled():
         return dispatch.native.scan_shape(head, left)
     found = _object(memoryview(head), Form.MATRIX, final=True, unseen=left - len(head))
     return found[0][1:3] if found and left >= len(head) else None
@@ -106,8 +107,6 @@ _Found = tuple[Packed, int] | None
 """A value and the length of its object. Where that passes the view, the value's data is cut short."""
 _Pattern = tuple[re.Pattern[bytes], Callable[[memoryview, re.Match[bytes]], _Found]]
 
-WORD_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0xFF)])
-"""What keys and tokens are made of."""
 _WORD = b"[%b]+" % re.escape(WORD_BYTES)
 _KEY = re.compile(rb"(%b) " % _WORD)
 _TAG = re.compile(rb"[\x01\x04]")

@@ -22,14 +22,6 @@ static inline double text_to_binary(const char *text, bool single) {
     return single ? strtof(text, NULL) : strtod(text, NULL);
 }
 
-typedef union {
-    int32_t int32;
-    float float32;
-    double float64;
-} Number;
-
-static inline size_t size_of_number(Encoding encoding) { return encoding == FLOAT64 ? 8 : 4; }
-
 /* parse.c: returns where the number at `at` stops, or NULL if there is none or it is out of range. */
 const uint8_t *read_number(const uint8_t *at, const uint8_t *end, Encoding encoding, Number *number);
 

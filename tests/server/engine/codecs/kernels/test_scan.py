@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from kio_client.core.batch import Encoding
-from kio_client.kernels import Form, compress, scan_archive, scan_objects, scan_shape
+from kio_client.kernels import compress
+from kio_server.engine.codecs.kernels import Form, scan_archive, scan_objects, scan_shape
 
 
 def count(n):

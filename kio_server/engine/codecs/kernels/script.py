@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.batch import Buffer
-from kio_client.kernels import dispatch
 from kio_client.kernels.strings import GrowingStrings, Strings, interned
+from kio_server.engine.codecs.kernels import dispatch
 
 _OFFSET = re.compile(rb"0*([0-9]{1,19})")
 
@@ -62,7 +62,7 @@ class ScriptColumns:
 
 def scan_script(text: Buffer) -> ScriptColumns:
     """The columns of the lines that are not blank. Any bytes will do: the caller judges the fields."""
-    if not (dispatch.compiled and (scanned := dispatch.native.scan_script(text))):
+    if not (dispatch.compiled() and (scanned := dispatch.native.scan_script(text))):
         return _scan_script(bytes(text))
     keys, key_ends, sources, source_ends, source_ids, offsets, ranges, range_ends, range_ids, lines = scanned[
         0

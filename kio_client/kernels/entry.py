@@ -8,11 +8,12 @@ from typing import Any
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.kernels import dispatch
-from kio_client.kernels._scan import WORD_BYTES, Form
 
 Fields = tuple[bytes, int, int, int, Buffer]
 """An entry's key, encoding, rows, cols and data."""
 
+WORD_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0xFF)])
+"""What keys and tokens are made of."""
 _FLOAT32_MAX = (2 - 2**-23) * 2**127
 _NUMBERS: dict[int, tuple[type[float], float, float, str]] = {
     Encoding.INT8: (bool, 0, 1, "b"),
@@ -21,26 +22,19 @@ _NUMBERS: dict[int, tuple[type[float], float, float, str]] = {
     Encoding.FLOAT64: (float, -sys.float_info.max, sys.float_info.max, "d"),
 }
 """The exact type of a plain number, its bounds, and its code for `struct`."""
-_SCALARS: dict[int, int] = {
-    Form.BOOL: Encoding.INT8,
-    Form.INT32: Encoding.INT32,
-    Form.FLOAT: Encoding.FLOAT32,
-    Form.DOUBLE: Encoding.FLOAT64,
-}
-_PAIRS: dict[int, int] = {Form.INT32_PAIRS: Encoding.INT32, Form.FLOAT_PAIRS: Encoding.FLOAT32}
 
 
-def plain_entry(key: object, value: Any, form: int) -> Fields | None:
+def plain_entry(key: object, value: Any, encoding: int, cols: int) -> Fields | None:
     """Takes a str key with a finite number, a bool, a token or a list of pairs. None for all else."""
     if dispatch.compiled:
-        return dispatch.native.plain_entry(key, value, form)
-    rows, cols, data = 1, 1, None
-    if form == Form.TOKEN:
-        encoding, data = int(Encoding.BYTES), _word(value)
-    elif encoding := _SCALARS.get(form, 0):
+        return dispatch.native.plain_entry(key, value, encoding, cols)
+    rows, data = 1, None
+    if encoding == Encoding.BYTES:
+        data = _word(value)
+    elif cols == 1:
         data = _numbers([value], encoding)
-    elif (encoding := _PAIRS.get(form, 0)) and _are_pairs(value):
-        rows, cols, data = len(value), 2, _numbers([item for pair in value for item in pair], encoding)
+    elif _are_pairs(value):
+        rows, data = len(value), _numbers([item for pair in value for item in pair], encoding)
     word = _word(key)
     return None if word is None or data is None else (word, encoding, rows, cols, data)
 

@@ -6,19 +6,19 @@ typedef struct {
 } Span;
 
 typedef struct {
-    Sink blob, ends;
+    GrowingBytes blob, ends;
     Span last;
     int32_t count;
 } Strings;
 
 typedef struct {
     Strings keys, sources, ranges;
-    Sink source_ids, offsets, range_ids, lines;
+    GrowingBytes source_ids, offsets, range_ids, lines;
 } Columns;
 
 static void append(Strings *strings, Span span) {
-    sink_write(&strings->blob, span.start, span.stop - span.start);
-    SINK_PUT(&strings->ends, int64_t, strings->blob.size);
+    growing_write(&strings->blob, span.start, span.stop - span.start);
+    GROWING_PUT(&strings->ends, int64_t, strings->blob.size);
     strings->last = span;
     strings->count++;
 }
@@ -66,10 +66,10 @@ static void read_line(Columns *columns, Span rest, int32_t number) {
     append(&columns->keys, (Span){key, rest.start});
     while (rest.start < rest.stop && is_space(*rest.start)) rest.start++;
     Span range;
-    SINK_PUT(&columns->range_ids, int32_t, cut_range(&rest, &range) ? id_of(&columns->ranges, range) : -1);
-    SINK_PUT(&columns->offsets, int64_t, cut_offset(&rest));
-    SINK_PUT(&columns->source_ids, int32_t, id_of(&columns->sources, rest));
-    SINK_PUT(&columns->lines, int32_t, number);
+    GROWING_PUT(&columns->range_ids, int32_t, cut_range(&rest, &range) ? id_of(&columns->ranges, range) : -1);
+    GROWING_PUT(&columns->offsets, int64_t, cut_offset(&rest));
+    GROWING_PUT(&columns->source_ids, int32_t, id_of(&columns->sources, rest));
+    GROWING_PUT(&columns->lines, int32_t, number);
 }
 
 static const uint8_t *find(const uint8_t *at, const uint8_t *end, char byte) {
@@ -97,12 +97,12 @@ static PyObject *scan(const uint8_t *text, size_t size) {
     PyThreadState *state = release_gil(size);
     int32_t line_count = read_lines(&c, text, text + size);
     acquire_gil(state);
-    Sink *sinks[] = {&c.keys.blob, &c.keys.ends,   &c.sources.blob, &c.sources.ends, &c.source_ids,
+    GrowingBytes *outputs[] = {&c.keys.blob, &c.keys.ends,   &c.sources.blob, &c.sources.ends, &c.source_ids,
                      &c.offsets,   &c.ranges.blob, &c.ranges.ends,  &c.range_ids,    &c.lines};
     PyObject *columns = PyList_New(0);
-    for (size_t i = 0; i < sizeof sinks / sizeof *sinks; i++) {
-        if (!columns) free(sinks[i]->bytes);
-        else if (!list_push(columns, sink_close(sinks[i], PyByteArray_FromStringAndSize))) Py_CLEAR(columns);
+    for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
+        if (!columns) free(outputs[i]->bytes);
+        else if (!list_push(columns, growing_close(outputs[i], PyByteArray_FromStringAndSize))) Py_CLEAR(columns);
     }
     return Py_BuildValue("Ni", columns, line_count);
 }

@@ -98,11 +98,11 @@ Text read_number(Text at, Text end, Encoding encoding, Number *number) {
 
 static inline bool ends_row(uint8_t c) { return c == '\n' || c == '\r' || c == ';'; }
 
-__attribute__((flatten)) static bool read_rows(Text at, Text end, Encoding encoding, Sink *values,
-                                               Sink *counts) {
+__attribute__((flatten)) static bool read_rows(Text at, Text end, Encoding encoding, GrowingBytes *values,
+                                               GrowingBytes *counts) {
     for (int64_t count = 0;;) {
         if (at == end || ends_row(*at)) {
-            if (count) SINK_PUT(counts, int64_t, count);
+            if (count) GROWING_PUT(counts, int64_t, count);
             if (at == end) return true;
             count = 0;
             at++;
@@ -112,8 +112,8 @@ __attribute__((flatten)) static bool read_rows(Text at, Text end, Encoding encod
             Number number;
             at = read_number(at, end, encoding, &number);
             if (!at || (at < end && !is_space(*at) && !ends_row(*at))) return false;
-            if (encoding == FLOAT64) SINK_PUT(values, double, number.float64);
-            else SINK_PUT(values, int32_t, number.int32);
+            if (encoding == FLOAT64) GROWING_PUT(values, double, number.float64);
+            else GROWING_PUT(values, int32_t, number.int32);
             count++;
         }
     }
@@ -123,14 +123,14 @@ PyObject *kio_parse_numbers(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer text;
     int encoding;
     if (!PyArg_ParseTuple(args, "y*i", &text, &encoding)) return NULL;
-    Sink values = {0}, counts = {0};
+    GrowingBytes values = {0}, counts = {0};
     PyThreadState *state = release_gil(text.len);
     bool taken = read_rows(text.buf, (Text)text.buf + text.len, encoding, &values, &counts);
     acquire_gil(state);
     PyBuffer_Release(&text);
     if (taken)
-        return Py_BuildValue("NN", sink_close(&values, PyByteArray_FromStringAndSize),
-                             sink_close(&counts, PyByteArray_FromStringAndSize));
+        return Py_BuildValue("NN", growing_close(&values, PyByteArray_FromStringAndSize),
+                             growing_close(&counts, PyByteArray_FromStringAndSize));
     free(values.bytes);
     free(counts.bytes);
     Py_RETURN_NONE;

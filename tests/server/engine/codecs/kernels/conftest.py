@@ -1,0 +1,1 @@
+from tests.support.kernels import engine, twin  # noqa: F401

@@ -1,10 +1,9 @@
-"""Blocking work, awaited. The async client and the server both run the same blocking code through this."""
+"""Runs blocking code in threads for asyncio. The async client and the server both use it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import os
 import sys
 import threading
 from collections.abc import Callable, Generator
@@ -13,36 +12,36 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-from kio_client.core import cancellation
+from kio_client.core import cancellation, forks
 
 _T = TypeVar("_T")
 
 _IDLE_SECONDS = 30.0
 _idle: list[SimpleQueue[Callable[[], object]]] = []
-"""The inboxes of the threads that have nothing to do."""
-os.register_at_fork(after_in_child=_idle.clear)
+"""The task queue of each idle thread."""
+forks.in_child(_idle.clear)
 
 
 def in_thread(task: Callable[[], object]) -> None:
-    """Never queues behind other work. Unlike an executor it takes no lock, so a finalizer may call it."""
+    """Starts the task at once. Unlike an executor, this takes no lock, so a finalizer may call it."""
     if sys.is_finalizing():
         return
     try:
-        inbox = _idle.pop()
+        tasks = _idle.pop()
     except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="kio", daemon=True).start()
-    inbox.put(task)
+        tasks = SimpleQueue()
+        threading.Thread(target=_work, args=(tasks,), name="kio", daemon=True).start()
+    tasks.put(task)
 
 
-def _work(inbox: SimpleQueue[Callable[[], object]]) -> None:
+def _work(tasks: SimpleQueue[Callable[[], object]]) -> None:
     while True:
         try:
-            inbox.get(timeout=_IDLE_SECONDS)()
-            _idle.append(inbox)
+            tasks.get(timeout=_IDLE_SECONDS)()
+            _idle.append(tasks)
         except Empty:
-            with suppress(ValueError):  # it was picked just now
-                return _idle.remove(inbox)
+            with suppress(ValueError):  # `in_thread` has just taken this queue, and a task will follow
+                return _idle.remove(tasks)
 
 
 class Job:

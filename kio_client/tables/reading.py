@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
 import threading
-import weakref
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from kio_client.core import forks
 from kio_client.core.backend import Batches
 from kio_client.core.batch import Batch
 from kio_client.core.errors import KioError, UsageError
@@ -22,7 +21,6 @@ from kio_client.values.unpacking import group_size, unpack
 Entry = tuple[str, Any]
 
 _log = logging.getLogger("kio")
-_readers: weakref.WeakSet[Reader] = weakref.WeakSet()
 
 
 def read(rspecifier: Specifiers, kind: str | None = None, *, options: Options | None = None) -> Reader:
@@ -80,7 +78,7 @@ class Reader:
         self._ready: Iterator[Entry] = iter(())
         self._failure: KioError | None = None
         self._lock = threading.Lock()
-        _readers.add(self)
+        forks.reset_in_child(self, Reader._after_fork)
 
     def __iter__(self) -> Reader:
         return self
@@ -126,14 +124,9 @@ class Reader:
         self._failure, self._ready, self._groups = type(failure)(*failure.args), iter(()), iter(())
         self._batches.close()
 
-
-def _after_fork() -> None:
-    """A child goes on from its parent's place, unless another thread was moving it."""
-    for reader in _readers:
-        if reader._lock.locked():
-            reader._lock, reader._ready, reader._groups = threading.Lock(), iter(()), iter(())
-            reader._batches = (batch for batch in list[Batch]())
-            reader._failure = UsageError("another thread was using the reader when the process forked")
-
-
-os.register_at_fork(after_in_child=_after_fork)
+    def _after_fork(self) -> None:
+        """A child goes on from its parent's position, unless another thread was in the middle of a read."""
+        if self._lock.locked():
+            self._lock, self._ready, self._groups = threading.Lock(), iter(()), iter(())
+            self._batches = (batch for batch in list[Batch]())
+            self._failure = UsageError("another thread was using the reader when the process forked")

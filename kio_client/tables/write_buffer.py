@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kio_client.core import forks
 from kio_client.core.backend import Sink
 from kio_client.core.batch import BATCH_BYTES, Batch, Encoding
 from kio_client.core.errors import BadValueError, KioError, UsageError, located
@@ -34,8 +33,6 @@ _FORMS = {
 }
 """The kinds that `plain_entry` packs."""
 
-_buffers: weakref.WeakSet[WriteBuffer] = weakref.WeakSet()
-
 
 class WriteBuffer:
     def __init__(self, wspecifier: str, options: Options | None) -> None:
@@ -54,7 +51,7 @@ class WriteBuffer:
         self._refusal: KioError | None = None
         """What using it raises, once it has ended."""
         self._failed = False
-        _buffers.add(self)
+        forks.reset_in_child(self, WriteBuffer._disown)
 
     @property
     def is_open(self) -> bool:
@@ -163,11 +160,3 @@ def _entry(key: str | bytes, value: object, pack: Packer) -> Fields:
         return raw, *pack(value)
     except BadValueError as error:
         raise located(error, f"key {quoted(key)}") from None
-
-
-def _disown_all() -> None:
-    for buffer in _buffers:
-        buffer._disown()
-
-
-os.register_at_fork(after_in_child=_disown_all)

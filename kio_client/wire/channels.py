@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from kio_client.core import cancellation, threads
+from kio_client.core import cancellation, forks, threads
 from kio_client.core.errors import AccessError, KioError, LimitError, UsageError, from_os_error
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
@@ -70,7 +70,7 @@ class Interrupted(Lost):
 class Channel:
     def __init__(self, address: Address, options: Options) -> None:
         self.address = address
-        self._options = options
+        self.options = options
         self._pid = os.getpid()
         if options.token and not (options.token.isascii() and options.token.isprintable()):
             raise UsageError("the token has characters other than printable ASCII, such as a line end")
@@ -91,11 +91,11 @@ class Channel:
         self._closing = False
 
     def ask(self, method: str, request: bytes) -> bytes:
-        """The answer of a unary method, which a server gives at once. Raises as `call` does."""
+        """Returns the response of a unary method, which never waits on the server. Raises as `call` does."""
         try:
             with self._in_use(), Wait():
                 answer: bytes = self._method(method, "unary_unary")(
-                    request, min(self._options.silence_timeout, _LONGEST_DEADLINE), self._metadata
+                    request, min(self.options.silence_timeout, _LONGEST_DEADLINE), self._metadata
                 )
         except grpc.RpcError as error:
             cancellation.check()
@@ -103,9 +103,9 @@ class Channel:
         return answer
 
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
-        """The answers, less the empty ones. Raises Lost, or the server's own error."""
+        """Yields the responses, without the empty heartbeats. Raises Lost, or the server's own error."""
         with self._in_use():
-            yield from self._answers(method, request)
+            yield from self._responses(method, request)
 
     def close(self) -> None:
         """Takes effect once the calls under way have ended. Left open, it would reconnect for ever."""
@@ -130,11 +130,11 @@ class Channel:
             if self._closing:
                 self.close()
 
-    def _answers(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
+    def _responses(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         shape = "unary_stream" if isinstance(request, bytes) else "stream_stream"
         with Wait():
             call = self._method(method, shape)(request, metadata=self._metadata)
-        wait = Wait(self._options.silence_timeout, call.cancel, resumable=isinstance(request, bytes))
+        wait = Wait(self.options.silence_timeout, call.cancel, resumable=isinstance(request, bytes))
         try:
             while True:
                 if os.getpid() != self._pid:
@@ -164,7 +164,7 @@ class Channel:
 
     def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
         if timed_out:
-            return Silent(f"silent for {self._options.silence_timeout:g} s")
+            return Silent(f"silent for {self.options.silence_timeout:g} s")
         metadata: Any = error.trailing_metadata() or ()
         for name, value in metadata:
             if name == messages.ERROR_METADATA:
@@ -193,7 +193,7 @@ def channel_to(address: Address, options: Options) -> Channel:
 
 def discard(channel: Channel) -> None:
     """The next call connects afresh, rather than wait out grpc's back-off or a dead link's TCP time-out."""
-    key = (channel.address, channel._options)
+    key = (channel.address, channel.options)
     if _channels.get(key) is channel:
         _channels.pop(key, None)
     channel.close()
@@ -222,4 +222,4 @@ def _leave_to_parent() -> None:
     _channels.clear()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+forks.in_child(_leave_to_parent)

@@ -1,8 +1,8 @@
-"""The one way to be inside grpc: a wait that a fork lets finish, and that silence cuts short.
+"""Every blocking call into grpc is wrapped in a `Wait`, which delays forks and detects a silent server.
 
 A fork in the middle of a read leaves grpc's locks held in the child, so a fork waits for the reads under way.
-That is brief, since a server speaks four times a second. It then cancels the calls that can resume from a
-cursor, since grpc holds up each fork for a second while any call is open.
+That is brief, since a server sends a message four times a second. The fork then cancels the calls that can
+resume from a cursor, since grpc holds up each fork for a second while any call is open.
 
 A deadline would cover a whole stream and punish a slow consumer. The watchdog counts only the time spent
 waiting for one message.
@@ -10,14 +10,13 @@ waiting for one message.
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from functools import cache
 
-from kio_client.core import cancellation
+from kio_client.core import cancellation, forks
 
 _TICK = 0.1
 RECONNECT_MS = 100
@@ -40,10 +39,10 @@ class Wait:
     def __enter__(self) -> None:
         self._ticks = 0
         self._abandoned = cancellation.abandoned.get()
-        _room.enter(self)
+        _active.enter(self)
 
     def __exit__(self, *_: object) -> None:
-        _room.leave(self)
+        _active.leave(self)
 
     def tick(self) -> None:
         """Counts ticks rather than time, so that a client that was suspended does not blame its server."""
@@ -57,20 +56,22 @@ class Wait:
             self.interrupted = bool(self._cancel()) or self.interrupted
 
 
-class _Room:
+class _ActiveWaits:
+    """The waits under way in this process, which a fork waits for and the watchdog thread times."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._inside: set[Wait] = set()
+        self._waits: set[Wait] = set()
         self._resumable: weakref.WeakSet[Wait] = weakref.WeakSet()
         self._forks = 0
-        self.quiet_at = 0.0
+        self.no_fork_until = 0.0
         self._watched = False
 
     def enter(self, wait: Wait) -> None:
         with self._changed:
             while self._forks:
                 self._changed.wait()
-            self._inside.add(wait)
+            self._waits.add(wait)
             if wait.resumable:
                 self._resumable.add(wait)
             if wait.is_timed and not self._watched:
@@ -79,51 +80,51 @@ class _Room:
 
     def leave(self, wait: Wait) -> None:
         with self._changed:
-            self._inside.discard(wait)
+            self._waits.discard(wait)
             if self._forks:
                 self._changed.notify_all()
 
-    def close(self) -> None:
-        time.sleep(max(self.quiet_at - time.monotonic(), 0))
+    def before_fork(self) -> None:
+        time.sleep(max(self.no_fork_until - time.monotonic(), 0))
         with self._changed:
             self._forks += 1
-            while self._inside:
+            while self._waits:
                 self._changed.wait()
             for wait in list(self._resumable):
                 wait.interrupt()
 
-    def reopen(self) -> None:
+    def after_fork(self) -> None:
         with self._changed:
             self._forks -= 1
             self._changed.notify_all()
 
     def _watch(self) -> None:
-        """Ends when it finds nobody waiting, so that an idle client has no thread that wakes."""
+        """Ends when no wait is under way, so that an idle client has no thread that keeps waking."""
         while True:
             time.sleep(_TICK)
             with self._changed:
-                if not self._inside:
+                if not self._waits:
                     self._watched = False
                     return
-                for wait in list(self._inside):
+                for wait in list(self._waits):
                     wait.tick()
 
 
 @cache
 def guard_forks() -> None:
     """Call once a channel exists. That is when grpc registers its own hook, and the later hook runs first."""
-    os.register_at_fork(before=lambda: _room.close(), after_in_parent=lambda: _room.reopen())
+    forks.around_fork(lambda: _active.before_fork(), lambda: _active.after_fork())
 
 
 def hold_forks() -> None:
-    """Makes a fork outwait a closed channel's timer, or grpcio 1.62 would end the child with status 64."""
-    _room.quiet_at = time.monotonic() + 3 * RECONNECT_MS / 1000
+    """Delays forks until a closed channel's timer is over, or grpcio 1.62 ends the child with status 64."""
+    _active.no_fork_until = time.monotonic() + 3 * RECONNECT_MS / 1000
 
 
 def _renew() -> None:
-    global _room
-    _room = _Room()
+    global _active
+    _active = _ActiveWaits()
 
 
-_room = _Room()
-os.register_at_fork(after_in_child=_renew)
+_active = _ActiveWaits()
+forks.in_child(_renew)

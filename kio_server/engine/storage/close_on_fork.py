@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
+from kio_client.core import forks
+
 no_fork = threading.RLock()
 """Hold it from the call that opens a descriptor until that is closed, or belongs to a CloseOnFork."""
-
-_all: weakref.WeakSet[CloseOnFork] = weakref.WeakSet()
+forks.around_fork(no_fork.acquire, no_fork.release)
+forks.in_child(no_fork.release)
 
 
 class CloseOnFork:
@@ -23,7 +24,7 @@ class CloseOnFork:
 
     def __init__(self, number: int) -> None:
         self.number = number
-        _all.add(self)
+        forks.reset_in_child(self, CloseOnFork.close)
 
     @property
     def is_open(self) -> bool:
@@ -39,12 +40,3 @@ class CloseOnFork:
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         if self.number >= 0:
             close(self.number)
-
-
-def _close_all() -> None:
-    no_fork.release()
-    for descriptor in _all:
-        descriptor.close()
-
-
-os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_close_all)

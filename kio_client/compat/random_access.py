@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Generic, TypeVar
 
 from kio_client.compat.handle import Handle
-from kio_client.compat.held import copier, hold, lookups_before_holding
 from kio_client.compat.lists import AS_LIST
+from kio_client.compat.preload import copier, lookups_before_preload, preload
 from kio_client.core.specifiers import PathLike
 from kio_client.tables.lookup import Table
 from kio_client.tables.lookup import open as open_table
@@ -26,7 +26,7 @@ class RandomAccessReader(Handle, Generic[_V]):
         self.close()
         if rspecifier:
             table = open_table(rspecifier, self._kind.name)
-            self._lookups_left = lookups_before_holding(table._table, self._kind)
+            self._lookups_left = lookups_before_preload(table._table, self._kind)
             self._table: Table | None = table
 
     @property
@@ -36,21 +36,21 @@ class RandomAccessReader(Handle, Generic[_V]):
     def close(self) -> None:
         """May be repeated."""
         self._table = None
-        self._held: dict[str | bytes, Any] = {}
+        self._preloaded: dict[str | bytes, Any] = {}
 
     def __contains__(self, key: str | bytes) -> bool:
-        if self._held.get(key) is not None:
+        if self._preloaded.get(key) is not None:
             return True
-        # Bytes, and text outside ASCII, can spell a key otherwise than it is held.
-        if self._held and key not in self._held and isinstance(key, str) and key.isascii():
+        # Bytes, and text outside ASCII, may be another spelling of a preloaded key.
+        if self._preloaded and key not in self._preloaded and isinstance(key, str) and key.isascii():
             return False
         return key in self._for_lookup()
 
     def __getitem__(self, key: str | bytes) -> _V:
-        """A value that is the caller's to keep. Raises MissingKeyError if the table lacks the key."""
+        """Returns a value that the caller owns. Raises MissingKeyError if the table lacks the key."""
         value: _V
-        if (held := self._held.get(key)) is not None:
-            value = self._copy(held)
+        if (preloaded := self._preloaded.get(key)) is not None:
+            value = self._copy(preloaded)
         elif as_list := AS_LIST.get(self._kind.name):
             value = as_list(self._for_lookup()[key])  # type: ignore[assignment]
         else:
@@ -58,11 +58,11 @@ class RandomAccessReader(Handle, Generic[_V]):
         return value
 
     def _for_lookup(self) -> Table:
-        table, held = self._table, self._held
+        table, preloaded = self._table, self._preloaded
         if table is None:
             self._not_open()
         self._lookups_left -= 1
         if self._lookups_left < 0:
             self._lookups_left = float("inf")
-            held.update(hold(table._table, self._kind))
+            preloaded.update(preload(table._table, self._kind))
         return table

@@ -28,7 +28,7 @@ class SequentialReader(Handle, Generic[_V]):
         self._as_list = AS_LIST.get(self._kind.name)
         self._reader: Reader | None = None
         self._entry: tuple[str, _V] | None = None
-        self._taker = 0
+        self._loop_id = 0
         """The id of the loop that was given the current entry, or 0."""
         self.open(rspecifier)
 
@@ -48,7 +48,7 @@ class SequentialReader(Handle, Generic[_V]):
     @property
     def done(self) -> bool:
         """Whether every entry has been passed."""
-        return self._entry is None and self._settled() is None
+        return self._entry is None and self._entry_or_end() is None
 
     @property
     def key(self) -> str:
@@ -73,7 +73,7 @@ class SequentialReader(Handle, Generic[_V]):
     def close(self) -> None:
         """Ends the work behind the reader, such as a pipe's command. May be repeated."""
         with self._lock:
-            reader, self._reader, self._entry, self._taker = self._reader, None, None, 0
+            reader, self._reader, self._entry, self._loop_id = self._reader, None, None, 0
         if reader:
             reader.close()
 
@@ -86,15 +86,15 @@ class SequentialReader(Handle, Generic[_V]):
         entry = next(reader or self._not_open(), None)
         self._entry = (entry[0], self._as_list(entry[1])) if entry and self._as_list else entry  # type: ignore[assignment]
 
-    def _settled(self) -> tuple[str, _V] | None:
-        """Tells the end from a failure, which is raised again, and from another thread's move."""
+    def _entry_or_end(self) -> tuple[str, _V] | None:
+        """Returns None only at the end. Waits for another thread's move, and raises a past failure again."""
         with self._lock:
             if self._entry is None:
                 self._advance(self._reader)
             return self._entry
 
     def _current(self) -> tuple[str, _V]:
-        if entry := self._settled():
+        if entry := self._entry_or_end():
             return entry
         raise UsageError("the reader has passed its last entry; check `done` first")
 
@@ -112,14 +112,14 @@ class _Loop(Generic[_V]):
     def __next__(self) -> tuple[str, _V]:
         owner = self._owner
         with owner._lock:
-            if owner._taker or owner._entry is None:
+            if owner._loop_id or owner._entry is None:
                 owner._advance(owner._reader)
             if owner._entry is None:
                 raise StopIteration
-            owner._taker = self._id
+            owner._loop_id = self._id
             return owner._entry
 
     def __del__(self) -> None:
         # No lock: the collector may run this in a thread that holds it.
-        if self._owner._taker == self._id:
-            self._owner._taker = 0
+        if self._owner._loop_id == self._id:
+            self._owner._loop_id = 0

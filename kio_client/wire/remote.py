@@ -19,7 +19,9 @@ from kio_client.wire.replicas import Replicas
 from kio_client.wire.uploads import Upload
 
 _KEYS_IN_A_REQUEST = 100_000
-_LONGEST_PAUSE = 64
+_FIRST_GETS, _GET_EVERY = 3, 32
+"""A Get that leaves a rest wastes a round trip, and on NFS every Get does. So after three of them in a row,
+only every 32nd lookup tries one."""
 
 _Resumable = pb.ReadRequest | pb.FetchRequest | pb.ListRequest
 
@@ -85,7 +87,7 @@ class RemoteBackend:
         )
 
     def _ask(self, method: str, request: bytes, pinned: bool) -> list[bytes]:
-        """All of a short answer, from one replica."""
+        """Returns all messages of a short answer, which come from one replica."""
 
         def attempt(channel: Channel) -> Generator[list[bytes], None, None]:
             yield list(channel.call(method, request))
@@ -95,7 +97,7 @@ class RemoteBackend:
 
 
 class RemoteTable:
-    """Holds no connection and nothing on the server: each call names the table and its version."""
+    """Keeps no connection and no state on the server, since each call names the table and its version."""
 
     def __init__(
         self, replicas: Replicas, ref: TableRef, version: bytes, description: pb.Description
@@ -105,7 +107,8 @@ class RemoteTable:
         self._replicas = replicas
         self._table = messages.table_to_wire(ref, version)
         self._entries = description.entries
-        self._odds = _Odds()
+        self._misses = 0
+        """How many small lookups were made since a Get last answered in full."""
 
     @property
     def retries(self) -> int:
@@ -130,39 +133,25 @@ class RemoteTable:
                 skip_missing=skip_missing,
                 detail=detail,  # type: ignore[arg-type]
             )
-            short = len(keys) <= FEW_KEYS and not parts and self._odds.worth_trying()
-            attempt = partial(self._get, request) if short else partial(_continued, "Fetch", request)
+            small = len(keys) <= FEW_KEYS and not parts
+            attempt = partial(self._get, request) if small else partial(_continued, "Fetch", request)
             yield from self._replicas.run(attempt, pinned=True)
 
     def scan(self, detail: Detail) -> Batches:
         return _scan(self._replicas, self._table, detail, indexed=True)
 
     def _get(self, request: pb.FetchRequest, channel: Channel) -> Batches:
-        """What the server has at hand, by a unary call, and then any rest by a stream."""
-        answer = b"" if request.cursor else channel.ask("Get", request.SerializeToString())
+        """Asks by a unary call for the entries in the server's page cache, and by a stream for the rest."""
+        tries = not request.cursor and (self._misses < _FIRST_GETS or self._misses % _GET_EVERY == 0)
+        answer = channel.ask("Get", request.SerializeToString()) if tries else b""
         batch = batches.whole(answer) if answer else None
         complete = batch is not None and not batch.cursor
-        self._odds.note(complete)
+        self._misses = 0 if complete else self._misses + 1
         if batch is not None and batch.keys:
             request.cursor = batch.cursor
             yield batch
         if not complete:
             yield from _continued("Fetch", request, channel)
-
-
-class _Odds:
-    """A Get that leaves a rest costs a round trip, so the more of them do, the fewer are tried."""
-
-    def __init__(self) -> None:
-        self._pause = self._left = 0
-
-    def worth_trying(self) -> bool:
-        self._left -= 1
-        return self._left < 0
-
-    def note(self, success: bool) -> None:
-        self._pause = self._pause // 2 if success else min(2 * self._pause + 1, _LONGEST_PAUSE)
-        self._left = 0 if success else self._pause - 1
 
 
 def _scan(replicas: Replicas, table: pb.Table, detail: Detail, indexed: bool) -> Batches:

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import kio_client as kio
-from kio_client.compat import held
+from kio_client.compat import preload
 from kio_client.core.kinds import KINDS
 from tests.support.children import exit_status, fork
 from tests.support.values import WRITABLE, exact, values
@@ -132,9 +132,9 @@ def test_forked_children_go_on_from_their_parents_place(numbered):
         rest()
 
 
-@pytest.mark.parametrize("held_bytes", [0, held.HELD_BYTES])
-def test_threads_and_children_share_lookups(numbered, monkeypatch, held_bytes):
-    monkeypatch.setattr(held, "HELD_BYTES", held_bytes)
+@pytest.mark.parametrize("loaded_bytes", [0, preload.MAX_BYTES])
+def test_threads_and_children_share_lookups(numbered, monkeypatch, loaded_bytes):
+    monkeypatch.setattr(preload, "MAX_BYTES", loaded_bytes)
 
     def look_up(seed=0):
         wanted = np.random.default_rng(seed).integers(COUNT, size=20).tolist()
@@ -163,8 +163,8 @@ def spoil(value):
     max_examples=2, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 @given(data=st.data())
-def test_a_table_held_in_memory_gives_the_same_fresh_values(place, monkeypatch, kind, data):
-    monkeypatch.setattr(held, "FIRST_LOOKUPS", 0)
+def test_a_preloaded_table_gives_the_same_fresh_values(place, monkeypatch, kind, data):
+    monkeypatch.setattr(preload, "FIRST_LOOKUPS", 0)
     value = data.draw(values(kind))
     with kio.create("x.ark", kind) as writer:
         writer["a"] = value
@@ -176,20 +176,20 @@ def test_a_table_held_in_memory_gives_the_same_fresh_values(place, monkeypatch, 
     assert ("a" in reader, "b" in reader) == (True, False)
 
 
-def test_a_table_is_held_by_the_size_that_it_expands_to(place, monkeypatch):
-    monkeypatch.setattr(held, "FIRST_LOOKUPS", 0)
-    monkeypatch.setattr(held, "HELD_BYTES", 20_000)
+def test_a_table_is_preloaded_by_the_size_that_it_expands_to(place, monkeypatch):
+    monkeypatch.setattr(preload, "FIRST_LOOKUPS", 0)
+    monkeypatch.setattr(preload, "MAX_BYTES", 20_000)
     with kio.create("x.ark", "compressed_matrix") as writer:
         writer["a"] = np.ones((100, 50))
-    for name, is_held in ("Float", True), ("Double", False):
+    for name, is_preloaded in ("Float", True), ("Double", False):
         reader = getattr(kio, f"RandomAccess{name}MatrixReader")(place.path("x.ark"))
         assert reader["a"].shape == (100, 50)
-        assert bool(reader._held) == is_held
+        assert bool(reader._preloaded) == is_preloaded
 
 
 @pytest.mark.parametrize("options", ["scp", "scp,p"])
 @pytest.mark.parametrize("last_line", ["", "broken absent.txt\n"])
-def test_holding_hides_no_fault(place, options, last_line):
+def test_preloading_hides_no_fault(place, options, last_line):
     Path("one.txt").write_text("1\n")
     Path("x.scp").write_text(f"good one.txt\ntwice one.txt\ntwice one.txt\n{last_line}")
     reader = kio.RandomAccessInt32Reader(f"{options}:{place.path('x.scp')}")
@@ -206,7 +206,7 @@ def test_holding_hides_no_fault(place, options, last_line):
 
     before = outcomes()
     assert before[:3] == [1, True, kio.DataError]
-    assert [reader["good"] for _ in range(held.FIRST_LOOKUPS)] == [1] * held.FIRST_LOOKUPS
+    assert [reader["good"] for _ in range(preload.FIRST_LOOKUPS)] == [1] * preload.FIRST_LOOKUPS
     assert outcomes() == before
 
 

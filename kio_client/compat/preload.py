@@ -1,7 +1,7 @@
-"""Small tables, held in memory.
+"""Loads a small table into memory, for a random-access reader that looks up many of its keys.
 
-A lookup in a file or on a server costs as much as a hundred small entries of a stream do. So once a reader
-has made lookups enough to have paid for it, it reads the whole table, if that fits in HELD_BYTES.
+One lookup in a file or on a server costs as much as streaming up to a hundred small entries. So once a
+reader's lookups have cost about as much as reading the whole table would, it reads the whole table.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ from kio_client.core.kinds import Kind
 from kio_client.values.unpacking import unpack, unpack_one
 
 FIRST_LOOKUPS = 32
-HELD_BYTES = 128 << 20
+MAX_BYTES = 128 << 20
 _SMALL_BYTES = 64 << 10
-"""Entries that average more than this gain little from being held."""
+"""Entries that average more than this gain little from being preloaded."""
 _ENTRY_BYTES = 200
-"""What a key, an object and a slot of a dict take."""
+"""The memory that an entry's key, Python object and slot in a dict take."""
 
 _COPIERS: dict[str, Callable[[Any], Any]] = {
     **{kind: AS_LIST[kind] for kind in AS_LIST.keys() - {"int32_vector_vector"}},
@@ -43,44 +43,44 @@ _COPIERS: dict[str, Callable[[Any], Any]] = {
     "blob": bytes,
     "matrix_shape": lambda shape: shape,
 }
-"""Kinds that are held unpacked, and how a caller gets a value of its own. The others are smaller packed."""
+"""How to copy a value of each kind that is kept unpacked. The other kinds take less memory packed."""
 
 
-def lookups_before_holding(table: OpenTable, kind: Kind) -> float:
-    """Audio is never held: a line of a wav.scp is often a command, to be run only if it is asked for."""
+def lookups_before_preload(table: OpenTable, kind: Kind) -> float:
+    """Audio is never preloaded, since a line of a wav.scp may be a command that must run only on demand."""
     return float("inf") if kind.name.startswith("wave") else FIRST_LOOKUPS + len(table) // 128
 
 
 def copier(kind: Kind) -> Callable[[Any], Any]:
-    """From what is held for a key to the caller's value."""
+    """Returns a function that turns a preloaded entry into a value that the caller owns."""
     if kind.name in AS_LIST.keys() - _COPIERS.keys():
         return lambda value: AS_LIST[kind.name](unpack_one(kind, value))
     return _COPIERS.get(kind.name, partial(unpack_one, kind))
 
 
-def hold(table: OpenTable, kind: Kind) -> dict[str | bytes, Any]:
-    """Every key of the table, or none if it is too large or cannot be read through.
+def preload(table: OpenTable, kind: Kind) -> dict[str | bytes, Any]:
+    """Returns every entry by its key, or no entries if the table is too large or a read fails.
 
-    A key that stands twice, or was skipped, holds None: a real lookup says what is wrong with it.
+    A key that is listed twice or was skipped maps to None, so that a real lookup reports its fault.
     """
-    held: dict[str | bytes, Any] = {}
+    preloaded: dict[str | bytes, Any] = {}
     size = count = 0
     try:
         with closing(table.scan(Detail.VALUES)) as batches:
             for batch in batches:
-                size += _held_bytes(batch, kind) + _ENTRY_BYTES * len(batch)
+                size += _loaded_bytes(batch, kind) + _ENTRY_BYTES * len(batch)
                 count += len(batch)
-                if size * len(table) > HELD_BYTES * count or size > _SMALL_BYTES * count:
+                if size * len(table) > MAX_BYTES * count or size > _SMALL_BYTES * count:
                     return {}
                 for key, value in zip(to_texts(batch.keys), _values(batch, kind), strict=True):
-                    held[key] = None if key in held else value
-                held.update((to_text(key), None) for key, _ in batch.skipped)
+                    preloaded[key] = None if key in preloaded else value
+                preloaded.update((to_text(key), None) for key, _ in batch.skipped)
     except KioError:
         return {}
-    return held
+    return preloaded
 
 
-def _held_bytes(batch: Batch, kind: Kind) -> int:
+def _loaded_bytes(batch: Batch, kind: Kind) -> int:
     if kind.encodings[0] == Encoding.FLOAT64:  # They may be stored as floats, or compressed.
         return 8 * sum(map(mul, batch.rows, batch.cols))
     return sum(map(len, batch.data))

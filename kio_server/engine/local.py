@@ -12,6 +12,7 @@ from kio_server.engine.readers import load_object
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.local import LocalSite
 from kio_server.engine.tables.pinned_table import PinnedTable
+from kio_server.engine.verify.inspection import inspect
 
 _pipe_cache = PipeCache(LOCAL_LIMITS)
 
@@ -31,7 +32,7 @@ class LocalBackend:
         return opened
 
     def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
-        yield from PinnedTable(self._site, table._replace(permissive=True), _pipe_cache).inspect(sums)
+        yield from inspect(PinnedTable(self._site, table._replace(permissive=True), _pipe_cache), sums)
 
     def load(self, path: str, kind: str) -> Batch:
         return load_object.load(self._site, path, kind)

@@ -14,6 +14,6 @@ keeper: ContextVar[Callable[[int], None] | None] = ContextVar("keeper", default=
 
 
 def reserve(size: int) -> None:
-    """The batch at hand takes `size` bytes in all. May wait, and raise UnavailableError or LimitError."""
+    """The current batch takes `size` bytes in all. May wait, and raise UnavailableError or LimitError."""
     if size > FREE_BYTES and (ask := keeper.get()):
         ask(size)

@@ -16,6 +16,7 @@ from kio_server.engine.readers import load_object
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.tables.pinned_table import PinnedTable, version_in
 from kio_server.engine.tables.table_cache import TableCache
+from kio_server.engine.verify import inspection
 
 Messages = Generator[Batch | bytes, None, None]
 
@@ -70,7 +71,7 @@ def describe(site: Site, tables: TableCache, request: pb.DescribeRequest) -> Mes
 def inspect(site: Site, tables: TableCache, request: pb.InspectRequest) -> Messages:
     request.table.permissive = True
     table = _table(site, tables, request.table, request.cursor)
-    with closing(table.inspect(request.sums, request.cursor)) as found:
+    with closing(inspection.inspect(table, request.sums, request.cursor)) as found:
         for findings in found:
             yield messages.findings_to_wire(findings).SerializeToString()
 

@@ -14,7 +14,7 @@ from kio_server.engine import codecs
 from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.readers.objects import Decoder, text_start
-from kio_server.engine.readers.windows import HEADER_BYTES, StreamWindows, Windows
+from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 
 _KEY = re.compile(rb"\s*([^\x00-\x20\x7f]*)")
 _LARGE_ENTRY = 128 << 10
@@ -24,8 +24,8 @@ _SMALL_ENTRY = 64 << 10
 _FIRST_READ = 64 << 10
 _SHAPES_IN_A_RUN = 4096
 
-Witness = Callable[[bytes, bytes, int, Buffer, Packed], None]
-"""Is shown each entry: its key, the blank after that, and its object's offset, bytes and value."""
+OnEntry = Callable[[bytes, bytes, int, Buffer, Packed], None]
+"""Is called with each entry: its key, the blank after that, and its object's offset, bytes and value."""
 
 
 class Run(NamedTuple):
@@ -42,12 +42,12 @@ class Archive:
     """One walk over one file."""
 
     def __init__(
-        self, windows: Windows, decoder: Decoder, offset: int = 0, witness: Witness | None = None
+        self, windows: Windows, decoder: Decoder, offset: int = 0, on_entry: OnEntry | None = None
     ) -> None:
         self._windows = windows
         self._decoder = decoder
         self._offset = offset
-        self._witness = witness
+        self._on_entry = on_entry
         self._blank = b""
         self._key: bytes | None = None
         """Set while `_offset` is at an object rather than at a key."""
@@ -87,19 +87,19 @@ class Archive:
             self._offset = text_start(bytes(view[:8]))
 
     def _take_all(self) -> Incomplete | None:
-        """Takes the entries at hand. Returns what the next one lacks, or None at the archive's end."""
+        """Takes the entries that are in memory. Returns what the next one lacks, or None at the end."""
         try:
             while True:
                 if self._key is None:
-                    if self._decoder.form and not self._witness:
-                        self._take_plain()
+                    if self._decoder.form and not self._on_entry:
+                        self._take_in_bulk()
                     if not self._take_key(self._windows.held(self._offset)):
                         return None
                 self._take_object()
         except Incomplete as short:
             return short.with_traceback(None)
 
-    def _take_plain(self) -> None:
+    def _take_in_bulk(self) -> None:
         window = self._windows.held(self._offset)
         scan = kernels.scan_archive(window.view, self._decoder.form, window.final)
         if scan.keys and max(map(len, scan.keys)) <= self._windows.limits.max_key_bytes:
@@ -135,8 +135,8 @@ class Archive:
         assert self._key is not None
         window = self._windows.held(self._offset)
         value, self._last_length = self._decoder.whole(window)
-        if self._witness:
-            self._witness(self._key, self._blank, self._offset, window.view[: self._last_length], value)
+        if self._on_entry:
+            self._on_entry(self._key, self._blank, self._offset, window.view[: self._last_length], value)
         self._batch.append(self._key, value)
         if self._decoder.detail is not Detail.VALUES:
             self._starts.append(self._offset)
@@ -144,7 +144,7 @@ class Archive:
         self._key = None
 
     def _is_full(self) -> bool:
-        if isinstance(self._windows, StreamWindows):  # the next read may have to wait
+        if self._windows.may_stall:
             return bool(self._batch)
         if self._decoder.detail is Detail.VALUES:
             return self._run_end - self._run_start > BATCH_BYTES * 3 // 4
@@ -162,7 +162,7 @@ class Archive:
         return run
 
     def _quotable_key(self) -> bytes | None:
-        """The first word of a file that is no archive is not a key, and is nobody's business."""
+        """None if the file may be no archive, since an error must not reveal the words of other files."""
         binary = bytes(self._windows.held(self._offset).view[:2]) == b"\0B"
         named_so = ".ark" in self._windows.name.rpartition("/")[2]
         return self._key if binary or self._last_length or named_so else None

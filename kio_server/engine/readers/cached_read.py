@@ -14,7 +14,7 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Decoder
-from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sources import Source
 
 _PAGE = 4096
 
@@ -31,7 +31,7 @@ class AtHand:
     def read(self, keys: Iterable[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
         """The first of these entries, as many as a message's worth of reads gives. Raises ChangedError."""
         decoder, batch = Decoder(self._kind, Detail.VALUES), Batch()
-        files: set[File] = set()
+        files: set[Source] = set()
         budget = self._budget
         for key, (catalog, row) in zip(keys, places, strict=False):
             file, offset, room = catalog.stored_at(row)
@@ -44,7 +44,7 @@ class AtHand:
             file.check()  # after the reads, so that a change during them is seen
         return decoder.finish(batch)
 
-    def _take(self, decoder: Decoder, batch: Batch, file: File, offset: int, room: int) -> int:
+    def _take(self, decoder: Decoder, batch: Batch, file: Source, offset: int, room: int) -> int:
         """Returns the size of the read that holds the entry, or 0 if it is not at hand."""
         size = min(self._first_read, room)
         while (view := file.read_cached(offset, size)) and (form := decoder.form_of(view)):

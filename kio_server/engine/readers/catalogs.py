@@ -19,12 +19,12 @@ from kio_server.engine.limits import Limits
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import key_only
-from kio_server.engine.readers.windows import Seekable, StreamWindows, Windows
-from kio_server.engine.storage.files import File
-from kio_server.engine.storage.pipe_cache import Keep
-from kio_server.engine.storage.snapshots import Snapshot
+from kio_server.engine.readers.windows import StreamWindows, Windows
+from kio_server.engine.storage.pinned_files import PinnedFiles
+from kio_server.engine.storage.pipe_cache import CachePolicy
+from kio_server.engine.storage.sources import Input, Source
 from kio_server.engine.storage.spools import Spool, Tee
-from kio_server.engine.storage.streams import Stream, expanded
+from kio_server.engine.storage.streams import expanded
 
 ROW_BYTES = 32
 """What an entry takes in a catalog, besides its strings."""
@@ -41,7 +41,7 @@ class Shapes(NamedTuple):
 class Catalog(ABC):
     """The entries of one file, in columns."""
 
-    def __init__(self, origin: File | Stream, columns: ScriptColumns) -> None:
+    def __init__(self, origin: Input, columns: ScriptColumns) -> None:
         self.origin = origin
         self.columns = columns
         self.shapes: Shapes | None = None
@@ -53,24 +53,23 @@ class Catalog(ABC):
 
     @property
     def nbytes(self) -> int:
-        """Counts the shapes from the start, so that it stays what it is."""
+        """Includes the shapes before they are read, so that a cached catalog does not grow."""
         columns = self.columns
         return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + ROW_BYTES * len(self)
 
     def check(self) -> None:
-        if isinstance(self.origin, File):
-            self.origin.check()
+        self.origin.check()
 
     def check_sources(self, rows: NDArray[np.int64]) -> None:
         """Raises ChangedError if reading these entries would."""
         self.check()
 
     @property
-    def is_near(self) -> bool:
+    def answers_from_memory(self) -> bool:
         """Whether `check` is sure not to wait."""
-        return not isinstance(self.origin, File) or self.origin.is_near
+        return self.origin.answers_from_memory
 
-    def stored_at(self, row: int) -> tuple[File | None, int, int]:
+    def stored_at(self, row: int) -> tuple[Source | None, int, int]:
         """The file of an entry that lies whole at an offset, that offset, and the bytes that it may take."""
         columns = self.columns
         offset, source = columns.offsets.item(row), columns.source_ids.item(row)
@@ -83,11 +82,11 @@ class Catalog(ABC):
         return file, offset, end - offset
 
     @abstractmethod
-    def _file(self, source: int) -> File | None:
+    def _file(self, source: int) -> Source | None:
         """The pinned file of this number, if it is one."""
 
     @abstractmethod
-    def source(self, row: int, keep: Keep) -> Seekable | str:
+    def source(self, row: int, policy: CachePolicy) -> Source | str:
         """The input that holds an entry, or its URL."""
 
     @abstractmethod
@@ -99,16 +98,16 @@ class Catalog(ABC):
 
 
 class ScriptCatalog(Catalog):
-    def __init__(self, snapshot: Snapshot, script: File | Stream, columns: ScriptColumns) -> None:
+    def __init__(self, pinned: PinnedFiles, script: Input, columns: ScriptColumns) -> None:
         super().__init__(script, columns)
-        self._snapshot = snapshot
-        self._files: dict[int, File] = {}
+        self._pinned = pinned
+        self._files: dict[int, Source] = {}
 
-    def source(self, row: int, keep: Keep) -> Seekable | str:
+    def source(self, row: int, policy: CachePolicy) -> Source | str:
         name = self._name(row)
         if not name:
             raise key_only(self.place(row))
-        return self._snapshot.source(self.origin, name, self.columns.offsets.item(row) >= 0, keep)
+        return self._pinned.source(self.origin, name, self.columns.offsets.item(row) >= 0, policy)
 
     def check_sources(self, rows: NDArray[np.int64]) -> None:
         self.check()
@@ -123,9 +122,9 @@ class ScriptCatalog(Catalog):
         if not self._name(row):
             return error
         named_so = "scp" in self.origin.name.rpartition("/")[2]
-        if named_so or self.columns.offsets.item(row) >= 0 or not self._snapshot.site.served:
+        if named_so or self.columns.offsets.item(row) >= 0 or self._pinned.site.quotes_any_file:
             return super().located(error, row)
-        # This may be no script at all, and then its words are nobody's business.
+        # This may be no script at all, and an error must not reveal the words of other files.
         cause = "no such file" if isinstance(error, MissingFileError) else "nothing that can be read"
         return type(error)(f"{self.place(row)} names {cause}. Is this a script?")
 
@@ -137,10 +136,10 @@ class ScriptCatalog(Catalog):
         row = int((self.columns.source_ids == empty[0]).argmax())
         return row, key_only(self.place(row))
 
-    def _file(self, source: int) -> File | None:
+    def _file(self, source: int) -> Source | None:
         if source not in self._files:
             name = to_text(self.columns.sources[source])
-            if file := self._snapshot.sources.get((self.origin, name)):
+            if file := self._pinned.listed.get((self.origin, name)):
                 self._files[source] = file
         return self._files.get(source)
 
@@ -151,17 +150,16 @@ class ScriptCatalog(Catalog):
 class ArchiveCatalog(Catalog):
     def __init__(
         self,
-        archive: File | Stream,
+        archive: Input,
         start: int,
         decoder: Decoder,
         permissive: bool,
         spool: Spool,
         limits: Limits,
     ) -> None:
-        self._source: Seekable
-        if isinstance(archive, File) and not archive.gzipped:
-            self._source = archive
-            columns, shapes, skipped = _walk(Windows(archive, limits), decoder, start, permissive)
+        if source := archive.seekable():
+            self._source = source
+            columns, shapes, skipped = _walk(Windows(source, limits), decoder, start, permissive)
         else:
             with closing(Tee(expanded(archive, limits), spool)) as tee:
                 columns, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)
@@ -169,14 +167,14 @@ class ArchiveCatalog(Catalog):
         super().__init__(archive, columns)
         self.shapes, self.skipped = shapes, skipped
 
-    def source(self, row: int, keep: Keep) -> Seekable:
+    def source(self, row: int, policy: CachePolicy) -> Source:
         return self._source
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, byte {self.columns.offsets.item(row)}"
 
-    def _file(self, source: int) -> File | None:
-        return self._source if isinstance(self._source, File) else None
+    def _file(self, source: int) -> Source | None:
+        return self._source
 
 
 def _walk(

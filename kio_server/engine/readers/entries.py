@@ -19,8 +19,7 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
-from kio_server.engine.storage.files import File
-from kio_server.engine.storage.pipe_cache import Keep
+from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
 
 Rows = NDArray[np.int64]
@@ -92,7 +91,7 @@ class _Plan:
 class EntryReader:
     """Gathers the entries of one call into batches."""
 
-    def __init__(self, site: Site, decoder: Decoder, permissive: bool, keep: Keep) -> None:
+    def __init__(self, site: Site, decoder: Decoder, permissive: bool, keep: CachePolicy) -> None:
         """`keep` is for the pipes of entries that are read whole."""
         self.done = 0
         """How many entries were read or skipped."""
@@ -196,9 +195,10 @@ class EntryReader:
         offsets = plan.offsets[i : plan.file_end(i, min(self._reach, _MOST_SEEKS))]
         try:
             windows = self._input(plan, i)
-            if isinstance(windows, str) or not isinstance(file := windows.source, File):
+            if isinstance(windows, str):
                 return 0
-            heads = file.read_each(offsets, HEADER_BYTES)
+            file = windows.source
+            heads = file.read_ranges((offset, HEADER_BYTES) for offset in offsets)
         except KioError:
             return 0
         taken = 0
@@ -253,7 +253,7 @@ class EntryReader:
         current = self._current
         if current is None or current[0] is not plan.catalog or current[1] != plan.sources[i]:
             is_cut = plan.ranges[i] >= 0 or bool(plan.parts and plan.parts[i])
-            source = plan.catalog.source(plan.rows[i], Keep.ALL if is_cut else self._keep)
+            source = plan.catalog.source(plan.rows[i], CachePolicy.ALL if is_cut else self._keep)
             windows = source if isinstance(source, str) else Windows(source, self._site.limits)
             current = self._current = (plan.catalog, plan.sources[i], windows)
         return current[2]

@@ -11,7 +11,7 @@ from kio_server.engine import codecs
 from kio_server.engine.readers.objects import Cut, Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 from kio_server.engine.storage.filenames import parse_input, split_range
-from kio_server.engine.storage.pipe_cache import seekable
+from kio_server.engine.storage.pipe_cache import Buffered
 from kio_server.engine.storage.sites.base import Site
 
 _ARCHIVE = re.compile(rb"[!-Z\\-~\x80-\xff]+ (\0B| ?\[\s|RIFF)")
@@ -21,7 +21,8 @@ def load(site: Site, rxfilename: str, kind: str) -> Batch:
     decoder = Decoder(kind, Detail.VALUES)
     name, range_text = split_range(rxfilename)
     filename = parse_input(name)
-    windows = Windows(seekable(site.open(filename), site.limits), site.limits)
+    opened = site.open(filename)
+    windows = Windows(opened.seekable() or Buffered(opened, site.limits), site.limits)
     offset = filename.offset
     try:
         cut = Cut(None if range_text is None else codecs.Range.parse(range_text))

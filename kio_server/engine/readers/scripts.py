@@ -15,15 +15,15 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.objects import text_start
 from kio_server.engine.storage.filenames import parse_input
-from kio_server.engine.storage.files import File
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.streams import Stream, expanded
+from kio_server.engine.storage.sources import Input
+from kio_server.engine.storage.streams import expanded
 
 _LINE_BYTES = 250
 """About what Python's objects take for a line of `read_lines`."""
 
 
-def read_script(script: File | Stream, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
+def read_script(script: Input, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
     """The script's columns, piece by piece. Each piece counts its lines from 1."""
     lines_before = 0
     try:
@@ -46,7 +46,7 @@ def numbered(pieces: Iterator[kernels.ScriptColumns]) -> Iterator[kernels.Script
         lines_before += piece.line_count
 
 
-def read_lines(site: Site, name: str) -> tuple[File | Stream, list[tuple[bytes, str]]]:
+def read_lines(site: Site, name: str) -> tuple[Input, list[tuple[bytes, str]]]:
     """A script, and its lines as (key, the rest). Raises DataError for a line that has only a key."""
     script = site.open(parse_input(name))
     lines: list[bytes] = []
@@ -69,7 +69,7 @@ def key_only(place: str) -> KioError:
     return DataError(f"{place}: the line has a key but no filename. Is this a script, and is it whole?")
 
 
-def whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+def whole_lines(script: Input, limits: Limits) -> Iterator[bytes]:
     """The text, cut at line ends. A last line without one counts only if the input ends well."""
     try:
         yield from _pieces(script, limits)
@@ -77,7 +77,7 @@ def whole_lines(script: File | Stream, limits: Limits) -> Iterator[bytes]:
         raise located(error, script.name) from None
 
 
-def _pieces(script: File | Stream, limits: Limits) -> Iterator[bytes]:
+def _pieces(script: Input, limits: Limits) -> Iterator[bytes]:
     """As `whole_lines`, with errors that do not name the script."""
     with closing(expanded(script, limits)) as stream:
         rest, first = b"", True

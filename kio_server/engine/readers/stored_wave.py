@@ -9,7 +9,8 @@ from kio_client.core.batch import Packed
 from kio_client.core.errors import KioError
 from kio_server.engine import codecs, memory
 from kio_server.engine.codecs.audio import flac
-from kio_server.engine.readers.windows import HEADER_BYTES, Seekable, Windows
+from kio_server.engine.readers.windows import HEADER_BYTES, Windows
+from kio_server.engine.storage.sources import Slice, Source
 
 
 class StoredWave:
@@ -30,7 +31,8 @@ class StoredWave:
             return layout.value(windows.source.read(offset + start, stop - start), bounds)
         if not (layout.info and layout.info.samples):
             return codecs.crop(self._whole, bounds)
-        with _Stretch(windows.source, offset + layout.start, offset + layout.length) as file:
+        size = layout.length - layout.start
+        with _SourceFile(Slice(windows.name, windows.source, offset + layout.start, size)) as file:
             return flac.decode_part(file, layout.info, bounds, windows.limits.max_entry_bytes)
 
     @cached_property
@@ -49,24 +51,21 @@ def _layout(window: codecs.Window) -> codecs.Pcm | codecs.Compressed:
     return layout
 
 
-class _Stretch(io.RawIOBase):
-    """A file within an input, for libsndfile. A failed read is raised on leaving: a callback cannot raise."""
+class _SourceFile(io.RawIOBase):
+    """A source as a file, for libsndfile. Its callbacks cannot raise, so `__exit__` raises a failed read."""
 
-    def __init__(self, source: Seekable, start: int, stop: int) -> None:
+    def __init__(self, source: Source) -> None:
         self._source = source
-        self._start = start
-        self._size = stop - start
         self._position = 0
         self._failure: KioError | None = None
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        self._position = max(offset + (0, self._position, self._source.size)[whence], 0)
         return self._position
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        size = max(min(len(buffer), self._size - self._position), 0)
         try:
-            data = self._source.read(self._start + self._position, size)
+            data = self._source.read(self._position, len(buffer))
         except KioError as error:
             self._failure, data = error, b""
         buffer[: len(data)] = data

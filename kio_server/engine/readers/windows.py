@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TypeVar
 
 from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import DataError, KioError
 from kio_server.engine import memory
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.limits import Limits
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Input, Source, Stream
+from kio_server.engine.storage.streams import expanded
 
 _T = TypeVar("_T")
 
@@ -18,21 +20,13 @@ HEADER_BYTES = 512
 """Enough for a key and any binary header, as a rule."""
 
 
-class Seekable(Protocol):
-    name: str
-    size: int
-
-    def read(self, offset: int, size: int) -> Buffer:
-        """Fewer than `size` bytes only at the end. Raises ChangedError rather than mix versions."""
-
-    def check(self) -> None:
-        """Raises ChangedError if a read would."""
-
-
 class Windows:
-    """Slides over a seekable input, and keeps the last stretch that it read."""
+    """Slides over a source, and holds the last range that it read."""
 
-    def __init__(self, source: Seekable, limits: Limits) -> None:
+    may_stall = False
+    """Whether a read may wait for another program, for any length of time."""
+
+    def __init__(self, source: Source, limits: Limits) -> None:
         self.name = source.name
         self.source = source
         self._begin(source.size, limits)
@@ -45,13 +39,13 @@ class Windows:
         self._view = memoryview(b"")
 
     def held(self, offset: int, alone: bool = False) -> Window:
-        """What is at hand from `offset` on, which may be nothing."""
+        """What the last read holds from `offset` on, which may be nothing."""
         view = self._view[offset - self._start :] if offset >= self._start else self._view[:0]
         left = None if self.size is None else max(self.size - offset, 0)
         return Window(view, left, alone, self.limits.max_entry_bytes)
 
     def load(self, offset: int, needed: int, wanted: int) -> None:
-        """Gets `needed` bytes at hand, if there are as many. If that takes a read, it asks for `wanted`."""
+        """Makes `held` give `needed` bytes, if there are as many. A read for them asks for `wanted`."""
         if not self._start <= offset <= self._start + len(self._view) - needed:
             # A small limit also shrinks the reads, so that no entry slips past it inside one.
             wanted = max(needed, min(wanted, self._largest_read))
@@ -92,6 +86,8 @@ class Windows:
 class StreamWindows(Windows):
     """Slides forward over a stream. Its failure is raised only when the bytes before it are used up."""
 
+    may_stall = True
+
     def __init__(self, stream: Stream, limits: Limits) -> None:
         self.name = stream.name
         self.failure: KioError | None = None
@@ -118,3 +114,13 @@ class StreamWindows(Windows):
                 self.size = end
         self._view = memoryview(b"".join(pieces))
         self._start = min(offset, end)
+
+
+@contextmanager
+def windows_in_order(opened: Input, limits: Limits) -> Iterator[Windows]:
+    """Windows for one pass over any input, from its start to its end."""
+    if source := opened.seekable():
+        yield Windows(source, limits)
+    else:
+        with closing(expanded(opened, limits)) as stream:
+            yield StreamWindows(stream, limits)

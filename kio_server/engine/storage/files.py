@@ -1,7 +1,6 @@
 """Regular files, read by `pread` through a bounded cache of descriptors.
 
-Nothing has a file position, so threads and forked children may share a File. Nothing is mapped, since a file
-that is cut under a mapping kills the process.
+Nothing is mapped, since a file that is cut under a mapping kills the process.
 """
 
 from __future__ import annotations
@@ -11,15 +10,15 @@ import errno
 import itertools
 import os
 import resource
+import stat
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
 
-from kio_client.core.errors import ChangedError, from_os_error
-
-GZIP_MAGIC = b"\x1f\x8b"
+from kio_client.core.errors import from_os_error
+from kio_server.engine.storage.sources import Source, Status
 
 # By way of libc, since conda's Python is built without os.RWF_NOWAIT.
 _RWF_NOWAIT = 8
@@ -32,6 +31,10 @@ Stamp = tuple[int, int, int, int]
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def status_of(status: os.stat_result) -> Status:
+    return Status(stat.S_ISDIR(status.st_mode), status.st_size, stamp_of(status))
 
 
 class Descriptor:
@@ -73,46 +76,32 @@ def _capacity() -> int:
     return 256 if allowed == resource.RLIM_INFINITY else min(256, allowed // 4)
 
 
-class File:
-    """A file as it was at one moment. Once it has changed, `read` and `check` raise ChangedError."""
+class File(Source):
+    """A file as it was at one moment. Once it has changed, reads and `check` raise ChangedError."""
 
     def __init__(
         self, name: str, path: bytes, status: os.stat_result, opener: Callable[[bytes], int]
     ) -> None:
         self._serial = next(_serials)
         self.name = name
-        """As the user or the script wrote it."""
         self.path = path
         self.size = status.st_size
         self.stamp = stamp_of(status)
-        self.is_near = False
-        """Whether it was found on a file system that answers from memory, with no trip to another machine."""
+        self.answers_from_memory = False  # until the file system has shown that it can read with no wait
         self._opener = opener
-        self._gzipped: bool | None = None
 
     def __del__(self, descriptors: dict[int, Descriptor] = _descriptors) -> None:
         descriptors.pop(self._serial, None)
 
-    @property
-    def gzipped(self) -> bool:
-        if self._gzipped is None:
-            self._gzipped = self.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
-        return self._gzipped
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end of the file."""
-        return self.read_each((offset,), size)[0] if size > 0 and offset < self.size else b""
-
-    def read_each(self, offsets: Iterable[int], size: int) -> list[bytes]:
-        """As `read` at each offset, with one check for all."""
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         pieces = []
         try:
             descriptor = self._descriptor()
-            for offset in offsets:
+            for offset, size in ranges:
                 wanted = min(size, self.size - offset)
                 pieces.append(descriptor.read(offset, wanted) if wanted > 0 else b"")
                 if len(pieces[-1]) < wanted:
-                    raise self._changed()
+                    raise self.changed()
         except OSError as error:
             self.check()
             raise from_os_error(error, self.name) from None
@@ -120,8 +109,7 @@ class File:
         return pieces
 
     def read_cached(self, offset: int, size: int) -> memoryview | None:
-        """What can be had with no wait for a disk. It counts only once `check` has passed."""
-        if self.is_near and self._gzipped is False and size > 0:
+        if self.answers_from_memory and self._gzipped is False and size > 0:
             with suppress(KeyError, OSError):
                 _descriptors.move_to_end(self._serial)
                 return _descriptors[self._serial].read_cached(offset, size)
@@ -136,7 +124,7 @@ class File:
         except OSError as error:
             raise from_os_error(error, self.name) from None
         _descriptors.pop(self._serial, None)
-        raise self._changed()
+        raise self.changed()
 
     def _descriptor(self) -> Descriptor:
         with suppress(KeyError):
@@ -144,16 +132,13 @@ class File:
             return _descriptors[self._serial]
         descriptor = Descriptor(self._opener(self.path))
         if stamp_of(os.fstat(descriptor.number)) != self.stamp:
-            raise self._changed()
-        if not self.is_near:
+            raise self.changed()
+        if not self.answers_from_memory:
             with suppress(OSError):
                 descriptor.read_cached(0, 1)
-                self.is_near = True
+                self.answers_from_memory = True
         _descriptors[self._serial] = descriptor
         with suppress(KeyError):
             for _ in range(len(_descriptors) - _capacity()):
                 _descriptors.popitem(last=False)
         return descriptor
-
-    def _changed(self) -> ChangedError:
-        return ChangedError(f"{self.name} changed after the table was opened. Open the table again")

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterable
 
 from kio_client.core.errors import from_os_error
 from kio_server.engine.storage.files import Descriptor
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Slice, Source, Stream
 
 
-class Spool:
+class Spool(Source):
     """One nameless file for all of a table's archives, so that a thousand of them cost one descriptor."""
+
+    name = "the temporary copy that lookups need (see TMPDIR)"
 
     def __init__(self) -> None:
         self.size = 0
@@ -27,13 +30,13 @@ class Spool:
                 self.size += written
                 data = data[written:]
         except OSError as error:
-            raise from_os_error(error, "the temporary copy that lookups need (see TMPDIR)") from None
+            raise from_os_error(error, self.name) from None
 
-    def read(self, offset: int, size: int) -> bytes:
-        return self._descriptor.read(offset, size) if self._descriptor and size > 0 else b""
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        return [self._descriptor.read(*each) if self._descriptor else b"" for each in ranges]
 
 
-class Tee:
+class Tee(Stream):
     """A stream that leaves a copy of what is read in a spool."""
 
     def __init__(self, stream: Stream, spool: Spool) -> None:
@@ -50,19 +53,6 @@ class Tee:
     def close(self) -> None:
         self._stream.close()
 
-    def copy(self) -> _Copy:
-        return _Copy(self.name, self._spool, self._start)
-
-
-class _Copy:
-    def __init__(self, name: str, spool: Spool, start: int) -> None:
-        self.name = name
-        self.size = spool.size - start
-        self._spool = spool
-        self._start = start
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self._spool.read(self._start + offset, min(size, self.size - offset))
-
-    def check(self) -> None:
-        """Nobody else can reach the file."""
+    def copy(self) -> Source:
+        """All that was read so far."""
+        return Slice(self.name, self._spool, self._start, self._spool.size - self._start)

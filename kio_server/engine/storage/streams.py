@@ -5,28 +5,18 @@ from __future__ import annotations
 import os
 import select
 import zlib
-from typing import Protocol
 
 from kio_client.core import cancellation
 from kio_client.core.errors import DataError, UsageError, from_os_error
 from kio_server.engine.limits import Limits
-from kio_server.engine.storage.files import GZIP_MAGIC, Descriptor, File
+from kio_server.engine.storage.files import Descriptor
+from kio_server.engine.storage.sources import GZIP_MAGIC, Input, Stream
 
 GZIP_FRAMING = 16 + zlib.MAX_WBITS
 _COMPRESSED_READ = 1 << 18
 
 
-class Stream(Protocol):
-    name: str
-
-    def read(self, size: int) -> bytes:
-        """From one byte to `size`. Empty means that the input ended well; any other end raises."""
-
-    def close(self) -> None:
-        """Never raises, and may be repeated."""
-
-
-class DescriptorStream:
+class DescriptorStream(Stream):
     """Reads stdin, a FIFO or a device, and owns the descriptor."""
 
     def __init__(self, name: str, number: int) -> None:
@@ -55,30 +45,15 @@ def wait_for(number: int, event: int) -> None:
         cancellation.check()
 
 
-def expanded(source: File | Stream, limits: Limits) -> Stream:
+def expanded(source: Input, limits: Limits) -> Stream:
     """The input's bytes in order, expanded if they are gzipped. No key or object starts with gzip's magic.
 
     Its DataErrors and LimitErrors give the cause alone. The caller adds the place.
     """
-    return _Expanded(_FileStream(source) if isinstance(source, File) else source, limits)
+    return _Expanded(source.stream(), limits)
 
 
-class _FileStream:
-    def __init__(self, file: File) -> None:
-        self.name = file.name
-        self._file = file
-        self._offset = 0
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(self._offset, size)
-        self._offset += len(data)
-        return data
-
-    def close(self) -> None:
-        """A File holds no descriptor of its own."""
-
-
-class _Expanded:
+class _Expanded(Stream):
     def __init__(self, stream: Stream, limits: Limits) -> None:
         self.name = stream.name
         self._stream = stream

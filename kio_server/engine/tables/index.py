@@ -18,7 +18,7 @@ from kio_server.engine.readers.cached_read import AtHand
 from kio_server.engine.readers.catalogs import Catalog, Shapes
 from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, Rows, Stretch
 from kio_server.engine.readers.objects import Decoder
-from kio_server.engine.storage.pipe_cache import Keep
+from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
 
 Counted = Iterator[tuple[Batch, int]]
@@ -38,7 +38,7 @@ class Index:
         self._kind = kind
         self._permissive = permissive
         self._at_hand = AtHand(kind, site.limits)
-        self._is_near = all(catalog.is_near for catalog in catalogs)
+        self._in_memory = all(catalog.answers_from_memory for catalog in catalogs)
         self._starts = list(accumulate(map(len, catalogs), initial=0))
         keys = [catalog.columns.keys for catalog in catalogs]
         joined = keys[0] if len(keys) == 1 else Strings.join(keys)
@@ -70,7 +70,7 @@ class Index:
     def at_hand(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> tuple[Batch, bool] | None:
         """The start of what `fetch` gives, and whether that is all of it, if it can be had with no wait."""
         rows = self._keys.find(keys)
-        if not self._is_near or (-1 in rows and not skip_missing) or self._keys.duplicates.keys() & rows:
+        if not self._in_memory or (-1 in rows and not skip_missing) or self._keys.duplicates.keys() & rows:
             return None
         if -1 in rows:
             for catalog in self.catalogs:
@@ -124,7 +124,7 @@ class Index:
 
     def _read(self, stretches: list[Stretch], detail: Detail, done: int) -> Counted:
         decoder = Decoder(self._kind, detail)
-        reader = EntryReader(self._site, decoder, self._permissive, Keep.AUDIO)
+        reader = EntryReader(self._site, decoder, self._permissive, CachePolicy.AUDIO)
         for batch in reader.batches(stretches):
             if batch.keys and not decoder.settled and detail is not Detail.KEYS:
                 decoder.settle(self._probed_kind())
@@ -154,7 +154,7 @@ class Index:
     def _probed_kind(self) -> str:
         """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
         decoder = Decoder("", Detail.SHAPES)
-        reader = EntryReader(self._site, decoder, permissive=True, keep=Keep.AUDIO)
+        reader = EntryReader(self._site, decoder, permissive=True, keep=CachePolicy.AUDIO)
         with suppress(KioError):
             for row in range(min(len(self.catalogs[0]), PROBED_ROWS)):
                 if not decoder.settled:

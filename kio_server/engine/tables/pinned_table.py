@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 
-from kio_client.core.backend import Batches, Detail, Findings, Part, TableRef
+from kio_client.core.backend import Batches, Detail, Part, TableRef
 from kio_client.core.batch import Batch
 from kio_client.core.errors import ChangedError, DataError, KioError, LimitError, UsageError
 from kio_client.core.forks import ForkSafeLock
@@ -20,16 +20,14 @@ from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalo
 from kio_server.engine.readers.entries import EntryReader, Stretch
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
-from kio_server.engine.readers.windows import StreamWindows, Windows
-from kio_server.engine.storage.files import File
-from kio_server.engine.storage.pipe_cache import Keep, PipeCache
+from kio_server.engine.readers.windows import windows_in_order
+from kio_server.engine.storage.pinned_files import PinnedFiles, TableFile
+from kio_server.engine.storage.pipe_cache import CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.snapshots import Member, Snapshot
+from kio_server.engine.storage.sources import Input
 from kio_server.engine.storage.spools import Spool
-from kio_server.engine.storage.streams import Stream, expanded
 from kio_server.engine.tables import versions
 from kio_server.engine.tables.index import Counted, Index
-from kio_server.engine.verify.inspection import Inspection
 
 _POSITION = struct.Struct("<IQ")
 """A cursor is a version and then this: a file's number, and a byte of an archive or a count of entries."""
@@ -53,9 +51,9 @@ class PinnedTable:
             kind_named(ref.kind)
         self.stale = False
         """A read has found that the files changed."""
-        self._site = site
-        self._ref = ref
-        self._snapshot = Snapshot(site, ref.path, pipe_cache)
+        self.site = site
+        self.ref = ref
+        self.files = PinnedFiles(site, ref.path, pipe_cache)
         self._on_growth = on_growth
         self._version = b""
         self._pinned = ref.container == "ark"
@@ -67,23 +65,23 @@ class PinnedTable:
 
     @property
     def nbytes(self) -> int:
-        return self._snapshot.nbytes + (self._index.nbytes if self._index is not None else 0)
+        return self.files.nbytes + (self._index.nbytes if self._index is not None else 0)
 
     @property
     def stored_bytes(self) -> int:
-        files = [*(member.file for member in self._snapshot.members), *self._snapshot.sources.values()]
-        return sum({file.stamp: file.size for file in files if file}.values())
+        sources = [*(file.source for file in self.files.own), *self.files.listed.values()]
+        return sum({source.stamp: source.size for source in sources if source}.values())
 
     @property
     def version(self) -> bytes:
         if not self._version:
-            with self._version_lock, self._watched():
+            with self._version_lock, self.noting_changes():
                 self._version = self._version or self._make_version()
             self._on_growth()
         return self._version
 
     def is_current(self) -> bool:
-        return not self.stale and self._snapshot.is_current()
+        return not self.stale and self.files.is_current()
 
     def has_version(self, version: bytes) -> bool:
         try:
@@ -99,15 +97,15 @@ class PinnedTable:
         """Raises ChangedError unless the files are this version, if one is given."""
         if version and not self.has_version(version):
             raise ChangedError(
-                f"{self._ref.path} is not the data that the table was opened on: its files have changed, "
+                f"{self.ref.path} is not the data that the table was opened on: its files have changed, "
                 "or this replica's differ. Open the table again"
             )
 
     def index(self) -> Index:
         if self._index is None:
-            if self._site.served:  # so that no two threads pin the files at once
+            if self.site.gives_cursors:  # making the version pins the files, which two threads must not do
                 _ = self.version
-            with self._index_lock, self._watched():
+            with self._index_lock, self.noting_changes():
                 if self._index is None:
                     lookups["indexes", "miss"] += 1
                     self._index = self._make_index()
@@ -126,12 +124,12 @@ class PinnedTable:
     ) -> Batches:
         if parts and len(parts) != len(keys):
             raise UsageError(f"{len(keys)} keys came with {len(parts)} parts; give none, or one for each")
-        if len(keys) == 1 and not (parts or cursor or self._site.served):
+        if len(keys) == 1 and not (parts or cursor or self.site.gives_cursors):
             batch = self.at_hand(keys, detail, skip_missing)
             if batch is not None and batch.keys:
                 yield batch
                 return
-        with self._watched():
+        with self.noting_changes():
             yield from self._marked(
                 self.index().fetch(keys, parts, detail, skip_missing, _position(cursor)[1])
             )
@@ -149,104 +147,96 @@ class PinnedTable:
 
     def scan(self, detail: Detail, cursor: bytes = b"") -> Batches:
         """Every entry, by way of the index."""
-        with self._watched():
+        with self.noting_changes():
             yield from self._marked(self.index().scan(detail, _position(cursor)[1]))
 
     def stream(self, detail: Detail, cursor: bytes = b"") -> Batches:
         """Every entry, with no index."""
-        first, position = _position(cursor)
-        decoder = Decoder(self._ref.kind, detail)
-        read = self._stream_archive if self._ref.container == "ark" else self._stream_script
-        with self._watched():
-            for number, member in enumerate(self._snapshot.members[first:], first):
-                with closing(read(member, decoder, position if number == first else 0)) as batches:
+        decoder = Decoder(self.ref.kind, detail)
+        read = self._stream_archive if self.ref.container == "ark" else self._stream_script
+        with self.noting_changes():
+            for number, file, position in self.files_from(cursor):
+                with closing(read(file, decoder, position)) as batches:
                     for batch, end in batches:
                         yield self._with_cursor(batch, number, end)
 
-    def inspect(self, sums: bool, cursor: bytes = b"") -> Generator[Findings, None, None]:
-        """What is found of every entry. The table must be permissive."""
+    def files_from(self, cursor: bytes) -> Iterator[tuple[int, TableFile, int]]:
+        """The files that are left to read, each with its number and the position to start at."""
         first, position = _position(cursor)
-        inspection = Inspection(self._ref.kind, sums)
-        with self._watched():
-            for number, member in enumerate(self._snapshot.members[first:], first):
-                with ExitStack() as stack:
-                    start = position if number == first else 0
-                    if self._ref.container == "ark":
-                        windows = stack.enter_context(self._windows(member))
-                        stages = inspection.of_archive(windows, start or member.filename.offset or 0)
-                    else:
-                        stages = inspection.of_script(
-                            self._site, self.index(), self.index().catalogs[number], start
-                        )
-                    for findings, end in stages:
-                        yield findings._replace(cursor=self._cursor(number, end))
+        for number, file in enumerate(self.files.own[first:], first):
+            yield number, file, position if number == first else 0
 
-    def _stream_archive(
-        self, member: Member, decoder: Decoder, offset: int
-    ) -> Generator[tuple[Batch, int | None], None, None]:
-        with self._windows(member) as windows:
-            archive = Archive(windows, decoder, offset or member.filename.offset or 0)
-            for batch, _, end in archive.runs(self._ref.permissive):
-                yield decoder.finish(batch), end
+    def cursor_at(self, number: int, position: int | None) -> bytes:
+        """A position of None is past damage that a permissive read skips, and leads to the next file."""
+        place = (number + 1, 0) if position is None else (number, position)
+        return self.version + _POSITION.pack(*place) if self.site.gives_cursors else b""
 
     @contextmanager
-    def _windows(self, archive: Member) -> Iterator[Windows]:
-        source, limits = self._snapshot.open(archive), self._site.limits
-        if isinstance(source, File) and not source.gzipped:
-            yield Windows(source, limits)
-        else:
-            with closing(expanded(source, limits)) as stream:
-                yield StreamWindows(stream, limits)
+    def noting_changes(self) -> Iterator[None]:
+        """Marks the table as stale if the block raises ChangedError."""
+        try:
+            yield
+        except ChangedError:
+            self.stale = True
+            raise
+
+    def _stream_archive(
+        self, file: TableFile, decoder: Decoder, offset: int
+    ) -> Generator[tuple[Batch, int | None], None, None]:
+        with windows_in_order(self.files.open(file), self.site.limits) as windows:
+            archive = Archive(windows, decoder, offset or file.filename.offset or 0)
+            for batch, _, end in archive.runs(self.ref.permissive):
+                yield decoder.finish(batch), end
 
     def _stream_script(
-        self, member: Member, decoder: Decoder, done: int
+        self, file: TableFile, decoder: Decoder, done: int
     ) -> Generator[tuple[Batch, int | None], None, None]:
-        script = self._open_script(member)
+        script = self._open_script(file)
 
         def stretches(pieces: Iterator[ScriptColumns]) -> Iterator[Stretch]:
             behind = done
             for columns in numbered(pieces):
-                catalog = ScriptCatalog(self._snapshot, script, columns)
-                malformed = None if self._ref.permissive else catalog.first_key_only()
+                catalog = ScriptCatalog(self.files, script, columns)
+                malformed = None if self.ref.permissive else catalog.first_key_only()
                 yield catalog, np.arange(behind, malformed[0] if malformed else len(catalog)), ()
                 if malformed:
                     raise malformed[1]
                 behind = max(behind - len(catalog), 0)
 
-        reader = EntryReader(self._site, decoder, self._ref.permissive, Keep.NOTHING)
-        with closing(read_script(script, self._site.limits)) as pieces:
+        reader = EntryReader(self.site, decoder, self.ref.permissive, CachePolicy.NOTHING)
+        with closing(read_script(script, self.site.limits)) as pieces:
             for stretch in stretches(pieces):  # no batch waits for the next piece, since a pipe may stall
                 for batch in reader.batches([stretch]):
                     yield batch, done + reader.done
 
-    def _open_script(self, member: Member) -> File | Stream:
-        if member.filename.offset is not None:
-            raise UsageError(f"{self._ref.path}: a script cannot have an offset")
-        return self._snapshot.open(member)
+    def _open_script(self, file: TableFile) -> Input:
+        if file.filename.offset is not None:
+            raise UsageError(f"{self.ref.path}: a script cannot have an offset")
+        return self.files.open(file)
 
     def _make_index(self) -> Index:
-        ref, snapshot, limits = self._ref, self._snapshot, self._site.limits
+        ref, files, limits = self.ref, self.files, self.site.limits
         decoder, spool = Decoder(ref.kind, Detail.SHAPES), Spool()
         catalogs: list[Catalog] = []
         size = 0
-        for member in snapshot.members:
+        for file in files.own:
             if ref.container == "ark":
-                start = member.filename.offset or 0
+                start = file.filename.offset or 0
                 catalogs.append(
-                    ArchiveCatalog(snapshot.open(member), start, decoder, ref.permissive, spool, limits)
+                    ArchiveCatalog(files.open(file), start, decoder, ref.permissive, spool, limits)
                 )
             else:
-                catalogs.append(self._script_catalog(member))
+                catalogs.append(self._script_catalog(file))
             size += catalogs[-1].nbytes
             limits.enforce("max_index_bytes", size, f"the index of {ref.path}")
         self._pinned = True
-        index = Index(self._site, ref.path, catalogs, decoder.kind if decoder.settled else "", ref.permissive)
-        size = index.nbytes + snapshot.nbytes
+        index = Index(self.site, ref.path, catalogs, decoder.kind if decoder.settled else "", ref.permissive)
+        size = index.nbytes + files.nbytes
         limits.enforce("max_index_bytes", size, f"the index of {ref.path}, {size:,} bytes,")
         return index
 
-    def _script_catalog(self, member: Member) -> Catalog:
-        script, limits = self._open_script(member), self._site.limits
+    def _script_catalog(self, file: TableFile) -> Catalog:
+        script, limits = self._open_script(file), self.site.limits
 
         def pieces() -> Iterator[ScriptColumns]:
             size = 0
@@ -255,47 +245,34 @@ class PinnedTable:
                 size += ROW_BYTES * len(piece.keys)
                 limits.enforce("max_index_bytes", size, f"the index of {script.name}")
                 if not self._pinned:
-                    self._snapshot.pin(script, piece)
+                    self.files.pin(script, piece)
                 yield piece
 
-        catalog = ScriptCatalog(self._snapshot, script, ScriptColumns.join(pieces()))
-        if not self._ref.permissive and (malformed := catalog.first_key_only()):
+        catalog = ScriptCatalog(self.files, script, ScriptColumns.join(pieces()))
+        if not self.ref.permissive and (malformed := catalog.first_key_only()):
             raise malformed[1]
         return catalog
 
     def _make_version(self) -> bytes:
-        snapshot = self._snapshot
-        members = [member.file for member in snapshot.members]
-        if self._ref.container == "ark":
-            return versions.version_of(self._site.identity, [], members)
+        files = self.files
+        own = [file.source for file in files.own]
+        if self.ref.container == "ark":
+            return versions.version_of(self.site.identity, [], own)
         if not self._pinned:
-            for script in filter(None, members):
+            for script in filter(None, own):
                 # What is wrong with the script is for the read to report, after the entries before it.
                 with suppress(DataError, LimitError):
-                    for piece in read_script(script, self._site.limits):
-                        snapshot.pin(script, piece)
+                    for piece in read_script(script, self.site.limits):
+                        files.pin(script, piece)
             self._pinned = True
-        return versions.version_of(self._site.identity, members, list(snapshot.sources.values()))
+        return versions.version_of(self.site.identity, own, list(files.listed.values()))
 
     def _marked(self, batches: Counted) -> Iterator[Batch]:
         return (self._with_cursor(batch, 0, done) for batch, done in batches)
 
-    def _with_cursor(self, batch: Batch, member: int, position: int | None) -> Batch:
-        batch.cursor = self._cursor(member, position)
+    def _with_cursor(self, batch: Batch, number: int, position: int | None) -> Batch:
+        batch.cursor = self.cursor_at(number, position)
         return batch
-
-    def _cursor(self, member: int, position: int | None) -> bytes:
-        # Past damage that a permissive read skips, the next thing to read is the next file.
-        place = (member + 1, 0) if position is None else (member, position)
-        return self.version + _POSITION.pack(*place) if self._site.served else b""
-
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
-        try:
-            yield
-        except ChangedError:
-            self.stale = True
-            raise
 
 
 def _position(cursor: bytes) -> tuple[int, int]:

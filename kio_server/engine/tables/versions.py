@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kio_client.core.backend import CONTENT
-from kio_client.core.batch import BATCH_BYTES
+from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import AccessError
-from kio_server.engine.storage.files import File
+from kio_server.engine.storage.sources import Source
 
 _FORMAT = b"\x01"
 _NODE, _STAMPS = slice(17, 25), slice(25, 33)
@@ -27,7 +27,7 @@ _SAMPLED_FILES = 256
 _SEEKS = 512
 
 
-def version_of(identity: bytes, scripts: Sequence[File | None], archives: Sequence[File | None]) -> bytes:
+def version_of(identity: bytes, scripts: Sequence[Source | None], archives: Sequence[Source | None]) -> bytes:
     content, stamps = hashlib.sha256(), hashlib.sha256()
     for file in (*scripts, *archives):
         content.update(b"%d " % (file.size if file else -1))
@@ -37,7 +37,7 @@ def version_of(identity: bytes, scripts: Sequence[File | None], archives: Sequen
             content.update(script.read(offset, BATCH_BYTES))
     sampled = archives[:: len(archives) // _SAMPLED_FILES + 1]
     for archive in filter(None, sampled):
-        with suppress(AccessError):  # the entries in it will say so
+        with suppress(AccessError):  # reading an entry of that file raises the error again
             for block in _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32)):
                 content.update(block)
     return _FORMAT + content.digest()[:16] + identity[:8].ljust(8) + stamps.digest()[:8]
@@ -48,7 +48,7 @@ def agree(pinned: bytes, ours: bytes) -> bool:
     return pinned[CONTENT] == ours[CONTENT] and (not same_node or pinned[_STAMPS] == ours[_STAMPS])
 
 
-def _sample(file: File, budget: int, blocks: int) -> Iterator[bytes]:
+def _sample(file: Source, budget: int, blocks: int) -> Iterator[Buffer]:
     """The whole file, or evenly spaced blocks from its first byte to its last."""
     if file.size <= budget:
         yield file.read(0, file.size)

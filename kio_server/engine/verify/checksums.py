@@ -12,7 +12,6 @@ its script have the same sums, and every stored byte counts. The exceptions:
 from __future__ import annotations
 
 import posixpath
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -21,11 +20,10 @@ from kio_client.core.errors import AccessError, KioError
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entries import Entry
-from kio_server.engine.readers.windows import Seekable
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.files import File
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import Source
 
 
 def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: Entry) -> Iterator[Buffer]:
@@ -34,8 +32,11 @@ def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: En
     name = columns.sources[columns.source_ids.item(row)]
     if windows is None or name.endswith(b"|") or columns.range_ids[row] >= 0:
         yield b"%d %d %d\n" % entry.value[:3]
-        for piece in _sox_arguments(site, catalog, to_text(name)) or [entry.value.data]:
-            yield from _content(piece) if isinstance(piece, File) else [piece]
+        if arguments := _sox_arguments(site, catalog, to_text(name)):
+            for word, file in arguments:
+                yield from _content(file) if file else [to_bytes(word) + b"\0"]
+        else:
+            yield entry.value.data
     elif (offset := columns.offsets.item(row)) >= 0:
         yield from (label, windows.held(offset).view[: entry.length])
     else:
@@ -43,24 +44,22 @@ def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: En
         yield from _content(windows.source)
 
 
-def _sox_arguments(site: Site, catalog: Catalog, name: str) -> list[File | Buffer]:
-    """Nothing, unless the name is a pipeline that has sox in it and names a file."""
+def _sox_arguments(site: Site, catalog: Catalog, name: str) -> list[tuple[str, Source | None]]:
+    """Each argument and the file that it names. Empty unless the name is a pipeline with sox and a file."""
 
-    def meaning(word: str) -> File | Buffer:
+    def named_by(word: str) -> Source | None:
         with suppress(KioError):
-            regular = stat.S_ISREG(site.status(word, catalog.origin).st_mode)
-            if regular and isinstance(file := site.open(Filename(word), catalog.origin), File):
-                return file
-        return to_bytes(word) + b"\0"
+            return site.file(Filename(word), catalog.origin)
+        return None
 
     with suppress(AccessError):  # it has shell syntax
         stages = stages_of(name[:-1]) if name.endswith("|") else []
         if any(posixpath.basename(program) == "sox" for program, *_ in stages):
-            arguments = [meaning(word) for _, *words in stages for word in words]
-            if any(isinstance(each, File) for each in arguments):
+            arguments = [(word, named_by(word)) for _, *words in stages for word in words]
+            if any(file for _, file in arguments):
                 return arguments
     return []
 
 
-def _content(file: Seekable) -> Iterator[Buffer]:
+def _content(file: Source) -> Iterator[Buffer]:
     return (file.read(offset, BATCH_BYTES) for offset in range(0, file.size, BATCH_BYTES))

@@ -7,7 +7,8 @@ no state, and can go on from any entry.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -18,40 +19,57 @@ from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entries import BLOCK_ROWS, Entry, EntryReader
 from kio_server.engine.readers.objects import Decoder
-from kio_server.engine.readers.windows import Windows
-from kio_server.engine.storage.pipe_cache import Keep
+from kio_server.engine.readers.windows import Windows, windows_in_order
+from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.tables.index import PROBED_ROWS, Index
+from kio_server.engine.tables.pinned_table import PinnedTable
 from kio_server.engine.verify.checksums import summed_bytes
 from kio_server.engine.verify.findings import examined
 from kio_server.engine.verify.stale_offsets import Labels, own_label
 
-Stages = Iterator[tuple[Findings, int | None]]
+Reports = Iterator[tuple[Findings, int | None]]
 """Findings, each with where in the file to go on after them; None if damage hides the rest."""
 
 _IN_FULL = {"matrix_shape": "float_matrix", "wave_info": "wave"}
 _MOST_FINDINGS = 256
 """With the longest keys and errors, this many still fit in a message."""
 _MOST_SECONDS = 0.2
-"""Findings wait no longer than this for company, so that slow entries show progress."""
+"""Findings are gathered for no longer than this, so that slow entries show progress."""
 
 
-class Inspection:
-    """One call's. With no kind given, the first entry that shows its kind settles it."""
+def inspect(table: PinnedTable, sums: bool, cursor: bytes = b"") -> Generator[Findings, None, None]:
+    """What is found of every entry. The table must be permissive."""
+    inspection = _Inspection(table.ref.kind, sums)
+    with table.noting_changes():
+        for number, file, start in table.files_from(cursor):
+            with ExitStack() as stack:
+                if table.ref.container == "ark":
+                    windows = stack.enter_context(windows_in_order(table.files.open(file), table.site.limits))
+                    reports = inspection.of_archive(windows, start or file.filename.offset or 0)
+                else:
+                    index = table.index()
+                    reports = inspection.of_script(table.site, index, index.catalogs[number], start)
+                for findings, end in reports:
+                    yield findings._replace(cursor=table.cursor_at(number, end))
+
+
+class _Inspection:
+    """Serves one call. With no kind given, the first entry that shows its kind settles it."""
 
     def __init__(self, kind: str, sums: bool) -> None:
         self._decoder = Decoder(_IN_FULL.get(kind, kind), Detail.VALUES)
         self._sums = sums
 
-    def of_archive(self, windows: Windows, offset: int) -> Stages:
+    def of_archive(self, windows: Windows, offset: int) -> Reports:
         found: list[Finding] = []
         ends: list[int] = []
 
-        def witness(key: bytes, blank: bytes, start: int, stored: Buffer, value: Packed) -> None:
+        def on_entry(key: bytes, blank: bytes, start: int, stored: Buffer, value: Packed) -> None:
             found.append(examined(key, start, value, (key, blank, stored) if self._sums else None))
             ends.append(start + len(stored))
 
-        for run in Archive(windows, self._decoder, offset, witness).runs(permissive=True):
+        for run in Archive(windows, self._decoder, offset, on_entry).runs(permissive=True):
             for first in range(0, len(found), _MOST_FINDINGS):
                 some = found[first : first + _MOST_FINDINGS]
                 yield self._findings(windows.name, some), ends[first + len(some) - 1]
@@ -60,8 +78,8 @@ class Inspection:
             for key, error in run.batch.skipped:
                 yield self._findings(windows.name, [Finding(key, error=error)]), None
 
-    def of_script(self, site: Site, index: Index, catalog: Catalog, first: int) -> Stages:
-        reader = EntryReader(site, self._decoder, True, Keep.NOTHING)
+    def of_script(self, site: Site, index: Index, catalog: Catalog, first: int) -> Reports:
+        reader = EntryReader(site, self._decoder, True, CachePolicy.NOTHING)
         labels = Labels(index, self._decoder)
         found: list[Finding] = []
         since, last_end = time.monotonic(), None

@@ -21,7 +21,7 @@ from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
-from kio_server.engine.storage.pipe_cache import Keep
+from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.tables.index import Index
 
 _REVERSED_WORD = re.compile(rb"[ \t]?([^\x00-\x20\x7f]*)")
@@ -36,7 +36,7 @@ def own_label(windows: Windows, offset: int, key: bytes) -> bytes:
 
 
 class Labels:
-    """Those of the archives that one table's scripts name."""
+    """Finds the labels in the archives that the scripts of one table name."""
 
     def __init__(self, index: Index, decoder: Decoder) -> None:
         self._index = index
@@ -82,9 +82,9 @@ class Labels:
         return self._walks[source]
 
     def _leads_to_itself(self, catalog: Catalog, row: int, limits: Limits) -> bool:
-        with suppress(KioError):  # that line's own turn reports it
+        with suppress(KioError):  # the error is reported when that line is inspected
             if catalog.columns.offsets[row] > 0:
-                source = catalog.source(row, Keep.NOTHING)
+                source = catalog.source(row, CachePolicy.NOTHING)
                 if not isinstance(source, str):
                     return self._label(catalog, row, Windows(source, limits)) == catalog.columns.keys[row]
         return True

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 
 from kio_client.core.errors import AccessError, MissingFileError, UsageError
 from kio_client.core.keys import to_bytes
 from kio_client.core.specifiers import is_url
 from kio_server.engine.storage.filenames import Filename, parse_output
-from kio_server.engine.storage.files import File
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sites.local import LocalSite
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Input
 from kio_server.engine.writers.claims import Claim
 from kio_server.engine.writers.in_place import DescriptorOutput, PipeOutput
 from kio_server.engine.writers.outputs import Output, naming
@@ -24,7 +21,7 @@ _STANDARD = {"": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _NUMBERED = re.compile(r"/(?:dev|proc/self)/fd/([0-9]{1,9})")
 
 
-def open_output(site: Site, name: str, script: File | Stream | None = None) -> Output:
+def open_output(site: Site, name: str, script: Input | None = None) -> Output:
     """`script` is the list of destinations that gave the name, if one did."""
     if is_url(name):
         raise UsageError(f"{name} cannot be written from here: all files of a table must lie in one place")
@@ -32,8 +29,8 @@ def open_output(site: Site, name: str, script: File | Stream | None = None) -> O
     if filename.path.endswith("/"):
         raise UsageError(f"{name} names a folder, and a file is wanted here")
     with naming(name):
-        if isinstance(site, LocalSite):
-            if output := _in_place(site, filename):
+        if site.working_folder:
+            if output := _in_place(site, site.working_folder, filename):
                 return output
         elif not filename.path:
             raise AccessError(
@@ -42,18 +39,17 @@ def open_output(site: Site, name: str, script: File | Stream | None = None) -> O
         return StagedFile(Claim(site, name, site.output_path(name, script)))
 
 
-def _in_place(site: LocalSite, filename: Filename) -> Output | None:
+def _in_place(site: Site, folder: bytes, filename: Filename) -> Output | None:
     path = filename.path
     if filename.command:
-        return PipeOutput(filename.command, site.folder)
+        return PipeOutput(filename.command, folder)
     if path in _STANDARD:
         return DescriptorOutput.inherited(path or "stdout", _STANDARD[path])
     if numbered := _NUMBERED.fullmatch(path):
         return DescriptorOutput.inherited(path, int(numbered[1]))
     try:
-        mode = site.status(path).st_mode
+        if site.status(path).is_folder or site.file(filename):
+            return None
     except MissingFileError:
         return None
-    if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-        return None
-    return DescriptorOutput.special(path, os.path.join(site.folder, to_bytes(path)))
+    return DescriptorOutput.special(path, os.path.join(folder, to_bytes(path)))

@@ -19,7 +19,7 @@ from kio_server.engine.limits import Limits
 from kio_server.engine.storage.commands.output import CommandOutput
 from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
 from kio_server.engine.storage.commands.words import stages_of
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Stream
 
 _log = logging.getLogger(__name__)
 

@@ -8,12 +8,13 @@ import weakref
 
 from kio_client.core.errors import UsageError
 from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
+from kio_server.engine.storage.sources import Stream
 
 _LARGEST_READ = 1 << 20
 """`os.read` allocates what it is asked for, and no pipe holds more than this."""
 
 
-class CommandOutput:
+class CommandOutput(Stream):
     """Ends well only if every program did. Closing it, or letting go of it, ends them."""
 
     def __init__(self, launch: Launch) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from kio_client.core.keys import to_bytes
 from kio_server.engine.storage.commands.output import CommandOutput
 from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Stream
 
 
 def read_shell(command: str, folder: bytes) -> Stream:

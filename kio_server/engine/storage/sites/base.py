@@ -1,12 +1,14 @@
-"""What a site is, and what all sites do alike: globs and listings."""
+"""What a site is, and what all sites do alike: globs and listings.
+
+A new store is a Site with `scope`, `file`, `status` and `_names`, and the Source that its `file` returns. The
+defaults are those of a read-only server that runs no command.
+"""
 
 from __future__ import annotations
 
 import fnmatch
-import os
 import posixpath
 import re
-import stat
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import suppress
@@ -16,8 +18,7 @@ from kio_client.core.batch import Batch
 from kio_client.core.errors import AccessError, KioError, MissingFileError, from_os_error
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.files import File
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Input, Source, Status, Stream
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -26,9 +27,14 @@ class Site(ABC):
     """`script` is the script in whose lines a name was found, and None for a name that the caller gave."""
 
     limits: Limits
-    served: bool
     identity: bytes = b""
-    """Equal for two sites on which Stamps can be compared."""
+    """Equal for two sites on which stamps can be compared."""
+    gives_cursors = True
+    """Whether each batch carries a cursor, from which any replica can go on."""
+    quotes_any_file = False
+    """Whether an error may quote a file that is probably no table. A server's clients must not see those."""
+    working_folder: bytes | None = None
+    """Set if writers may use pipes, which run in this folder, and stdout and devices."""
 
     @property
     @abstractmethod
@@ -36,28 +42,40 @@ class Site(ABC):
         """Equal for two sites of one engine that give the same answers, and so may share what is cached."""
 
     @abstractmethod
-    def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
-        """The input as it is stored; the filename's offset is the caller's to apply."""
+    def file(self, filename: Filename, script: Input | None = None) -> Source | None:
+        """The stored file as it is now. None for a stream, which is not started. Applies no offset."""
 
     @abstractmethod
-    def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
+    def status(self, path: str, script: Input | None = None) -> Status:
         """Raises MissingFileError or AccessError."""
-
-    @abstractmethod
-    def output_path(self, path: str, script: File | Stream | None = None) -> bytes:
-        """The absolute path, free of symlinks, that writing to `path` replaces. Raises AccessError."""
-
-    @abstractmethod
-    def open_folder(self, folder: bytes) -> int:
-        """A new descriptor of the folder of an `output_path`, for `dir_fd` and `fsync`. Raises OSError."""
-
-    @abstractmethod
-    def load_url(self, url: str, kind: str) -> Batch:
-        """The object that a script's line names by a URL."""
 
     @abstractmethod
     def _names(self, folder: str) -> list[str]:
         """What the folder holds. Raises OSError or AccessError."""
+
+    def open(self, filename: Filename, script: Input | None = None) -> Input:
+        """As `file`, but starts a stream."""
+        return self.file(filename, script) or self._start(filename, script)
+
+    def command_scope(self) -> Hashable:
+        """For one table. Tables with equal values share the cached output of a command."""
+        return self.scope
+
+    def output_path(self, path: str, script: Input | None = None) -> bytes:
+        """The absolute path, free of symlinks, that writing to `path` replaces. Raises AccessError."""
+        raise AccessError(f"{path} cannot be written: the store is read-only")
+
+    def open_folder(self, folder: bytes) -> int:
+        """A new descriptor of the folder of an `output_path`, for `dir_fd` and `fsync`. Raises OSError."""
+        raise PermissionError
+
+    def load_url(self, url: str, kind: str) -> Batch:
+        """The object that a script's line names by a URL."""
+        raise AccessError(f"{url}: a server follows no URL that it finds in a file")
+
+    def _start(self, filename: Filename, script: Input | None) -> Stream:
+        """The stream of a name for which `file` returns None."""
+        raise AccessError("this store has only files: it runs no command and reads no stdin")
 
     def glob(self, pattern: str) -> list[str]:
         """The matches in numeric order. A name that exists is taken as it stands, wildcards or not."""
@@ -70,7 +88,7 @@ class Site(ABC):
 
     def browse(self, path: str) -> list[FileInfo]:
         paths = self.glob(path)
-        if paths == [path] and stat.S_ISDIR(self.status(path).st_mode):
+        if paths == [path] and self.status(path).is_folder:
             names = [name for name in self._list(path) if not name.startswith(".")]
             found = {name: posixpath.join(path, name) for name in sorted(names, key=_numeric_order)}
         else:
@@ -79,9 +97,8 @@ class Site(ABC):
         for name, match in found.items():
             # A link that dangles, or leads where it may not, is left out.
             with suppress(MissingFileError, AccessError):
-                status = self.status(match)
-                folder = stat.S_ISDIR(status.st_mode)
-                files.append(FileInfo(name, folder, 0 if folder else status.st_size))
+                is_folder, size, _ = self.status(match)
+                files.append(FileInfo(name, is_folder, 0 if is_folder else size))
         return files
 
     def _matches(self, pattern: str) -> list[str]:

@@ -12,51 +12,44 @@ from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.storage import commands
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.files import File
+from kio_server.engine.storage.files import File, status_of
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.streams import DescriptorStream, Stream
+from kio_server.engine.storage.sources import Input, Source, Status, Stream
+from kio_server.engine.storage.streams import DescriptorStream
 
 
 class LocalSite(Site):
     """Relative paths resolve against the working directory at the time when the site was made."""
 
     limits = LOCAL_LIMITS
-    served = False
+    gives_cursors = False
+    quotes_any_file = True
+    working_folder: bytes
 
     def __init__(self, load_url: Callable[[str, str], Batch]) -> None:
         self._load_url = load_url
         try:
-            self.folder = os.getcwdb()
+            self.working_folder = os.getcwdb()
         except FileNotFoundError:  # absolute paths still work when the working directory is gone
-            self.folder = b"."
+            self.working_folder = b"."
 
     @property
     def scope(self) -> Hashable:
-        return self.folder
+        return self.working_folder
 
-    def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
-        if filename.command:
-            return commands.read_shell(filename.command, self.folder)
-        name = filename.path
-        if not name:
-            return DescriptorStream("stdin", os.dup(0))
-        status = self.status(name)
-        if stat.S_ISREG(status.st_mode):
+    def command_scope(self) -> Hashable:
+        """A shell's command may read files that it does not name, so no two tables share its output."""
+        return object()
+
+    def file(self, filename: Filename, script: Input | None = None) -> Source | None:
+        if (name := filename.path) and stat.S_ISREG((status := self._stat(name)).st_mode):
             return File(name, self._absolute(name), status, _open)
-        if stat.S_ISDIR(status.st_mode):
-            raise UsageError(f"{name} is a folder, and a file is wanted here")
-        try:
-            return DescriptorStream(name, _open(self._absolute(name)))
-        except OSError as error:
-            raise from_os_error(error, name) from None
+        return None
 
-    def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
-        try:
-            return os.stat(self._absolute(path))
-        except OSError as error:
-            raise from_os_error(error, path) from None
+    def status(self, path: str, script: Input | None = None) -> Status:
+        return status_of(self._stat(path))
 
-    def output_path(self, path: str, script: File | Stream | None = None) -> bytes:
+    def output_path(self, path: str, script: Input | None = None) -> bytes:
         return os.path.realpath(self._absolute(path))
 
     def open_folder(self, folder: bytes) -> int:
@@ -65,13 +58,32 @@ class LocalSite(Site):
     def load_url(self, url: str, kind: str) -> Batch:
         return self._load_url(url, kind)
 
+    def _start(self, filename: Filename, script: Input | None) -> Stream:
+        if filename.command:
+            return commands.read_shell(filename.command, self.working_folder)
+        name = filename.path
+        if not name:
+            return DescriptorStream("stdin", os.dup(0))
+        if self.status(name).is_folder:
+            raise UsageError(f"{name} is a folder, and a file is wanted here")
+        try:
+            return DescriptorStream(name, _open(self._absolute(name)))
+        except OSError as error:
+            raise from_os_error(error, name) from None
+
+    def _stat(self, path: str) -> os.stat_result:
+        try:
+            return os.stat(self._absolute(path))
+        except OSError as error:
+            raise from_os_error(error, path) from None
+
     def _names(self, folder: str) -> list[str]:
         return [to_text(name) for name in os.listdir(self._absolute(folder))]
 
     def _absolute(self, path: str) -> bytes:
         if "\0" in path:
             raise UsageError(f"{path!r} is no path: it holds a NUL")
-        return os.path.join(self.folder, to_bytes(path))
+        return os.path.join(self.working_folder, to_bytes(path))
 
 
 def _open(path: bytes) -> int:

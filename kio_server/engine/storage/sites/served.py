@@ -11,13 +11,12 @@ import stat
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from kio_client.core.batch import Batch
 from kio_client.core.errors import AccessError, KioError, MissingFileError, UsageError, from_os_error
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage import commands
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.files import File
+from kio_server.engine.storage.files import File, status_of
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.confinement import (
     is_under,
@@ -26,15 +25,13 @@ from kio_server.engine.storage.sites.confinement import (
     resolve,
     status_beneath,
 )
-from kio_server.engine.storage.streams import Stream
+from kio_server.engine.storage.sources import Input, Source, Status, Stream
 
 _LONGEST_PATH, _DEEPEST_PATH = 4096, 128
 
 
 class ServedSite(Site):
     """A request names a file under the root. Scripts and symlinks may also lead into the `also` folders."""
-
-    served = True
 
     def __init__(
         self,
@@ -79,9 +76,11 @@ class ServedSite(Site):
                 ) from None
         return site
 
-    def open(self, filename: Filename, script: File | Stream | None = None) -> File | Stream:
+    def file(self, filename: Filename, script: Input | None = None) -> Source | None:
         if filename.command:
-            return self._open_command(filename.command, script)
+            self._command_script(script)
+            name = commands.decoded_file(filename.command)
+            return self.file(Filename(name), script) if name else None
         if not filename.path:
             raise AccessError("a server does not read its stdin; name a file under its root")
         path, status = self._find(filename.path, script)
@@ -95,10 +94,10 @@ class ServedSite(Site):
         next(self._candidates(pattern, None))  # refuses what is too long to be worth compiling
         return super().glob(pattern)
 
-    def status(self, path: str, script: File | Stream | None = None) -> os.stat_result:
-        return self._find(path, script)[1]
+    def status(self, path: str, script: Input | None = None) -> Status:
+        return status_of(self._find(path, script)[1])
 
-    def output_path(self, path: str, script: File | Stream | None = None) -> bytes:
+    def output_path(self, path: str, script: Input | None = None) -> bytes:
         if not self._may_write:
             raise AccessError(f"{path} cannot be written: the token is read-only")
         real = self._confined(path, next(self._candidates(path, script)))
@@ -113,9 +112,6 @@ class ServedSite(Site):
         """Makes missing folders, since a remote writer has no other way to."""
         return open_beneath(folder, os.O_RDONLY | os.O_DIRECTORY, self._uploads)
 
-    def load_url(self, url: str, kind: str) -> Batch:
-        raise AccessError(f"{url}: a server follows no URL that it finds in a file")
-
     def _names(self, folder: str) -> list[str]:
         path, _ = self._find(folder, None)
         descriptor = open_beneath(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -125,16 +121,19 @@ class ServedSite(Site):
         finally:
             os.close(descriptor)
 
-    def _open_command(self, command: str, script: File | Stream | None) -> File | Stream:
-        if not isinstance(script, File):
+    def _start(self, filename: Filename, script: Input | None) -> Stream:
+        origin = self._command_script(script)
+        return self._commands.read(filename.command, self.root, lambda word: self._argument(word, origin))
+
+    def _command_script(self, script: Input | None) -> Input:
+        """The script that holds a command. Raises AccessError unless the operator wrote that script."""
+        if script is None or not script.path:
             raise AccessError("a server runs no command from a request")
         if is_under(script.path, self._uploads):
             raise AccessError("a server runs no command that it finds under a writable folder")
-        if path := commands.plain_input(command):
-            return self.open(Filename(path), script)
-        return self._commands.read(command, self.root, lambda word: self._argument(word, script))
+        return script
 
-    def _argument(self, word: str, script: File) -> bytes:
+    def _argument(self, word: str, script: Input) -> bytes:
         """A word of an allowed command: confined and resolved, if it is a path."""
         if word in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
             return to_bytes(word)
@@ -149,7 +148,7 @@ class ServedSite(Site):
         # `speed` stays an effect of sox, even beside a folder of that name.
         return path if "/" in word or stat.S_ISREG(status.st_mode) else to_bytes(word)
 
-    def _find(self, name: str, script: File | Stream | None) -> tuple[bytes, os.stat_result]:
+    def _find(self, name: str, script: Input | None) -> tuple[bytes, os.stat_result]:
         """The first of the name's meanings that is allowed and exists."""
         errors: list[KioError] = []
         for candidate in self._candidates(name, script):
@@ -162,7 +161,7 @@ class ServedSite(Site):
                     break
         raise errors[0]
 
-    def _candidates(self, name: str, script: File | Stream | None) -> Iterator[bytes]:
+    def _candidates(self, name: str, script: Input | None) -> Iterator[bytes]:
         path = to_bytes(name)
         if b"\0" in path or len(path) > _LONGEST_PATH or path.count(b"/") > _DEEPEST_PATH:
             raise UsageError(f"{name[:100]!r} is no path: it holds a NUL, or is too long or too deep")

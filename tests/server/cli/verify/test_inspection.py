@@ -11,6 +11,7 @@ from kio_client.tables.routing import route_tables
 from kio_client.wire.channels import Channel, Lost
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
+from kio_server.engine.verify.inspection import inspect
 from tests.support.archives import matrices, matrix_header, write_table
 
 
@@ -26,10 +27,10 @@ def test_an_inspection_goes_on_from_any_cursor(name):
     def flat(stages):
         return [entry._replace(error=str(entry.error)) for findings in stages for entry in findings.entries]
 
-    stages = list(table.inspect(True))
+    stages = list(inspect(table, True))
     assert len(flat(stages)) == 1200 and len(stages) >= 6
     for done, findings in enumerate(stages, 1):
-        assert flat(table.inspect(True, findings.cursor)) == flat(stages[done:])
+        assert flat(inspect(table, True, findings.cursor)) == flat(stages[done:])
 
 
 @pytest.mark.parametrize("place", ["remote"], indirect=True)

@@ -15,7 +15,7 @@ from kio_client.core import cancellation
 from kio_client.core.errors import AccessError, CommandError, LimitError, UsageError
 from kio_client.core.keys import to_bytes
 from kio_server.engine.limits import Limits
-from kio_server.engine.storage.commands import AllowedCommands, plain_input, read_shell
+from kio_server.engine.storage.commands import AllowedCommands, decoded_file, read_shell
 from kio_server.engine.storage.commands.words import stages_of
 from tests.support.children import eventually, exit_status, fork, has_ended
 
@@ -143,8 +143,8 @@ class TestShell:
         "cat 'a b'",
     ],
 )
-def test_plain_input(command):
-    assert plain_input(command) == "a b"
+def test_decoded_file(command):
+    assert decoded_file(command) == "a b"
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_plain_input(command):
     ],
 )
 def test_what_is_not_plain(command):
-    assert plain_input(command) is None
+    assert decoded_file(command) is None
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

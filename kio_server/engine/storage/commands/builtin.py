@@ -1,4 +1,4 @@
-"""Commands that only decode one file, which the engine does without them."""
+"""Commands that only decode one file. A server reads that file itself, and starts no process."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _FLAGS = {
 }
 
 
-def plain_input(command: str) -> str | None:
+def decoded_file(command: str) -> str | None:
     """FILE, if the command is `flac -c -d -s FILE`, `gunzip -c FILE` or `cat FILE` in any spelling."""
     try:
         (program, *words), *others = stages_of(command)

@@ -1,0 +1,125 @@
+"""The files of one table, each pinned to the version in which it was first seen."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from kio_client.core.errors import ChangedError, DataError, KioError, UsageError
+from kio_client.core.keys import to_text
+from kio_client.core.specifiers import is_url
+from kio_server.engine.codecs.kernels import ScriptColumns
+from kio_server.engine.storage.filenames import Filename, parse_input
+from kio_server.engine.storage.pipe_cache import Buffered, CachePolicy, PipeCache
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import Input, Source
+
+_MOST_SINGLES = 10_000
+"""A script may name millions of single-object files. Each is read whole, so only this many are pinned."""
+_BYTES_PER_FILE = 700
+
+
+class TableFile(NamedTuple):
+    """An archive or a script. A glob makes a table of several."""
+
+    filename: Filename
+    source: Source | None
+    """None for a stream, which is not opened before its turn."""
+
+
+class PinnedFiles:
+    def __init__(self, site: Site, path: str, pipe_cache: PipeCache) -> None:
+        self.site = site
+        self._path = path
+        self._pipe_cache = pipe_cache
+        self.own = self._find_own()
+        """The archives or scripts that the table's path names."""
+        self.listed: dict[tuple[Input, str], Source | None] = {}
+        """The files that the scripts name, by script and name. None for one that could not be opened."""
+        self.nbytes = _BYTES_PER_FILE * (len(self.own) + 100)
+        self._singles = 0
+        self._command_scope = site.command_scope()
+
+    def open(self, file: TableFile) -> Input:
+        return file.source or self.site.open(file.filename)
+
+    def pin(self, script: Input, columns: ScriptColumns) -> None:
+        """Notes the versions of the files that a piece of a script names, without reading them."""
+        chosen = np.zeros(len(columns.sources), np.bool_)
+        chosen[columns.source_ids[columns.offsets >= 0]] = True
+        singles = np.flatnonzero(~chosen)[: _MOST_SINGLES - self._singles]
+        chosen[singles] = True
+        self._singles += len(singles)
+        for name in map(to_text, columns.sources.take(np.flatnonzero(chosen))):
+            if (script, name) not in self.listed:
+                self._pin(script, name, self._find_listed(script, name))
+
+    def source(self, script: Input, name: str, has_offset: bool, policy: CachePolicy) -> Source | str:
+        """The content that a script's line names, or its URL."""
+        site, file = self.site, self.listed.get((script, name))
+        if file is None:
+            if is_url(name):
+                return name
+            filename = _parse_listed(name)
+            if filename.command and has_offset:
+                raise DataError("a pipe cannot have an offset")
+            file = site.file(filename, script)
+            if file is None:
+                if filename.command and policy:
+                    return self._pipe_cache.of_command(site, filename, script, self._command_scope, policy)
+                return Buffered(site.open(filename, script), site.limits)
+            if (script, name) in self.listed:
+                raise ChangedError(f"{name} appeared after the table was opened. Open the table again")
+            if has_offset:
+                file = self._pin(script, name, file) or file
+        if content := file.seekable():
+            return content
+        if has_offset or policy:
+            return self._pipe_cache.of_file(file, site.limits, CachePolicy.ALL if has_offset else policy)
+        return Buffered(file, site.limits)
+
+    def is_current(self) -> bool:
+        """Whether every name still leads to the same version of the same file."""
+        try:
+            own = self._find_own()
+        except KioError:
+            return False
+        if [_stamp(new.source) for new in own] != [_stamp(old.source) for old in self.own]:
+            return False
+        return all(
+            _stamp(self._find_listed(script, name)) == _stamp(file)
+            for (script, name), file in list(self.listed.items())
+        )
+
+    def _pin(self, script: Input, name: str, file: Source | None) -> Source | None:
+        """Returns the file that was pinned first under this name."""
+        nbytes = self.nbytes + _BYTES_PER_FILE + len(name)
+        self.site.limits.enforce("max_index_bytes", nbytes, f"the list of the files that {script.name} names")
+        self.nbytes = nbytes
+        return self.listed.setdefault((script, name), file)
+
+    def _find_own(self) -> list[TableFile]:
+        filename = parse_input(self._path)
+        names = [filename._replace(path=path) for path in self.site.glob(filename.path)]
+        return [TableFile(name, self.site.file(name)) for name in names]
+
+    def _find_listed(self, script: Input, name: str) -> Source | None:
+        try:
+            return None if is_url(name) else self.site.file(_parse_listed(name), script)
+        except KioError:  # reading an entry of that file raises the error again
+            return None
+
+
+def _parse_listed(name: str) -> Filename:
+    """A filename from a script. Its offset is off already, so digits after a colon are part of the path."""
+    try:
+        filename = parse_input(name)
+    except UsageError as error:
+        raise DataError(str(error)) from None
+    return filename if filename.offset is None else Filename(name)
+
+
+def _stamp(file: Source | None) -> Hashable:
+    return file.stamp if file else None

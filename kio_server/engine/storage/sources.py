@@ -1,0 +1,133 @@
+"""All that the rest of the engine knows about where bytes come from.
+
+An Input is a Source, which reads ranges at one version, or a Stream, which reads once and in order. A new
+kind of storage is a Source with `read_ranges` and `check`; the other methods have defaults.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from kio_client.core.batch import Buffer
+from kio_client.core.errors import ChangedError
+
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Status(NamedTuple):
+    """What a path leads to, found without opening it."""
+
+    is_folder: bool
+    size: int
+    stamp: Hashable
+
+
+class Input(ABC):
+    """What a filename opens."""
+
+    name: str
+    """As the user or the script wrote it."""
+    path: bytes = b""
+    """Where the site found it. Empty if it is not stored under a name."""
+    answers_from_memory = True
+    """Whether `check` is sure not to wait for another machine."""
+
+    def check(self) -> None:  # noqa: B027 (what nobody else can reach cannot change)
+        """Raises ChangedError if the input is no longer the version that was opened."""
+
+    @abstractmethod
+    def seekable(self) -> Source | None:
+        """The content for reading at any offset. None for a stream or gzip, which must be read in order."""
+
+    @abstractmethod
+    def stream(self) -> Stream:
+        """The stored bytes in order. `streams.expanded` also undoes gzip."""
+
+
+class Stream(Input):
+    """Bytes that can be read only once, and in order."""
+
+    @abstractmethod
+    def read(self, size: int) -> bytes:
+        """From one byte to `size`. Empty means that the input ended well; any other end raises."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Never raises, and may be repeated."""
+
+    def seekable(self) -> None:
+        return None
+
+    def stream(self) -> Stream:
+        return self
+
+
+class Source(Input):
+    """One version of some bytes. It has no position, so threads and forked children may share it."""
+
+    size: int
+    stamp: Hashable = None
+    """Tells stored files apart, and the versions of each. Its repr goes into the version of a table."""
+    _gzipped: bool | None = None
+
+    @abstractmethod
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> Sequence[Buffer]:
+        """The bytes of each (offset, size), cut at the end of the source.
+
+        Raises ChangedError rather than return bytes of another version. A store may merge the ranges, or
+        fetch them in parallel.
+        """
+
+    def read(self, offset: int, size: int) -> Buffer:
+        return self.read_ranges(((offset, size),))[0] if size > 0 and offset < self.size else b""
+
+    def read_cached(self, offset: int, size: int) -> memoryview | None:
+        """The start of the range, as far as it is in memory. It is valid only if `check` then passes."""
+        return None
+
+    def seekable(self) -> Source | None:
+        if self._gzipped is None:
+            self._gzipped = self.read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
+        return None if self._gzipped else self
+
+    def stream(self) -> Stream:
+        return _SourceStream(self)
+
+    def changed(self) -> ChangedError:
+        return ChangedError(f"{self.name} changed after the table was opened. Open the table again")
+
+
+class Slice(Source):
+    """A range of a source, as a source of its own."""
+
+    def __init__(self, name: str, whole: Source, start: int, size: int) -> None:
+        self.name = name
+        self.size = size
+        self.answers_from_memory = whole.answers_from_memory
+        self._whole = whole
+        self._start = start
+
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> Sequence[Buffer]:
+        return self._whole.read_ranges(
+            (self._start + offset, max(min(size, self.size - offset), 0)) for offset, size in ranges
+        )
+
+    def check(self) -> None:
+        self._whole.check()
+
+
+class _SourceStream(Stream):
+    def __init__(self, source: Source) -> None:
+        self.name = source.name
+        self._source = source
+        self._offset = 0
+
+    def read(self, size: int) -> bytes:
+        data = bytes(self._source.read(self._offset, size))
+        self._offset += len(data)
+        return data
+
+    def close(self) -> None:
+        """A source holds nothing open for its reader."""

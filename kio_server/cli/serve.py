@@ -69,11 +69,11 @@ def _node(settings: Settings) -> Node:
     )
     gate = Gate(site, tokens)
     port = ports.Port(address, shared=settings.workers > 1)
-    scrapes = None
+    listener = None
     if settings.metrics_port is not None:
-        scrapes = ports.listen(address._replace(port=settings.metrics_port), "--metrics-port")
-        _log.info("metrics are at http://%s/metrics", Host(*scrapes.getsockname()[:2]))
-    return Node(gate, settings.limits, port, tls, scrapes, settings.drain_seconds)
+        listener = ports.listen(address._replace(port=settings.metrics_port), "--metrics-port")
+        _log.info("metrics are at http://%s/metrics", Host(*listener.getsockname()[:2]))
+    return Node(gate, settings.limits, port, tls, listener, settings.drain_seconds)
 
 
 def _guard(settings: Settings) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -15,7 +16,9 @@ from kio_server.service import status
 from kio_server.service.access import Gate
 from kio_server.service.budget import Budget, Share
 from kio_server.service.calls import Call, Context, Left
-from kio_server.service.metrics import Meter
+
+if TYPE_CHECKING:
+    from kio_server.service.metrics import Metrics
 
 Body = Callable[[Call], Awaitable[bytes | None]]
 """Handles a call. That of a unary method returns its answer."""
@@ -27,8 +30,8 @@ _FAILURES_LOGGED_IN_A_TICK = 25
 
 
 class Admission:
-    def __init__(self, gate: Gate, limits: Limits, meter: Meter) -> None:
-        self.meter = meter
+    def __init__(self, gate: Gate, limits: Limits, metrics: Metrics | None) -> None:
+        self._metrics = metrics
         self._gate = gate
         self._limits = limits
         self._budget = Budget(limits)
@@ -44,7 +47,8 @@ class Admission:
             began, call, token_line, answer = time.monotonic(), None, None, None
             error: KioError | None = None
             cancelled = True
-            self.meter.note_start()
+            if self._metrics:
+                self._metrics.note_start()
             try:
                 site, token_line = self._gate.admit(context.invocation_metadata())
                 self._check_room()
@@ -59,9 +63,10 @@ class Admission:
                 if call:
                     self._dismiss(call)
                 seconds = time.monotonic() - began
-                self.meter.note_end(method, seconds, error, cancelled)
-                if not unary:
-                    self.meter.note_state(self._budget.used)
+                if self._metrics:
+                    self._metrics.note_end(method, seconds, error, cancelled)
+                    if not unary:
+                        self._metrics.note_state(self._budget.used)
             if error or _log.isEnabledFor(logging.DEBUG):
                 self._report(method, context, token_line, seconds, error)
             if error:
@@ -71,11 +76,16 @@ class Admission:
         shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
         return shape(handle)
 
+    def note_traffic(self, call: Call, size: int, entries: int) -> None:
+        if self._metrics:
+            self._metrics.note_traffic(call.method, size, entries)
+
     async def watch(self) -> None:
         """Runs until it is cancelled."""
         while True:
             await asyncio.sleep(_TICK)
-            self.meter.note_state(self._budget.used)
+            if self._metrics:
+                self._metrics.note_state(self._budget.used)
             if self._budget.waiting:
                 self._shed_stalled()
             if (unlogged := self._failures - _FAILURES_LOGGED_IN_A_TICK) > 0:

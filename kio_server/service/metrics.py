@@ -1,114 +1,118 @@
-"""Numbers that all workers share: one row for each, in memory that is mapped before they are forked.
+"""The Prometheus metrics. Each label has a fixed set of values, so no client can add a series.
 
-A row has one writer, its worker's event loop, so counting takes no lock. It outlives the worker, and the
-replacement counts on, so no counter ever falls. A label has fixed values, and none is a client's.
+This module is imported only with --metrics-port, and after workers.py has chosen prometheus_client's mode.
 """
 
 from __future__ import annotations
 
-import mmap
-from bisect import bisect_left
-from collections.abc import Iterable
-from itertools import count
-from typing import NamedTuple
+import logging
+import socket
+import threading
+from http.server import ThreadingHTTPServer
+from typing import Any, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, MetricsHandler, multiprocess
+from prometheus_client.metrics import MetricWrapperBase
 
 from kio_client.core.errors import KioError
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
+from kio_server.service.reflection import REFLECTION
 
-REFLECTION = "Reflection"
-METHODS = (*pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name, REFLECTION)
-BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0)
-_CAUSES = ("Unauthenticated", "KioError", *(cls.__name__ for cls in KioError.__subclasses__()))
-_CACHES = ("tables", "indexes", "recordings")
+_Metric = TypeVar("_Metric", bound=MetricWrapperBase)
 
-
-class Family(NamedTuple):
-    name: str
-    type: str
-    help: str
-    label: str
-    columns: dict[str, int]
-    """For each value of the label. A histogram has its sum there, and then a count for each bucket."""
-
-
-FAMILIES: list[Family] = []
-_columns = count()
-
-
-def _family(
-    name: str, type: str, help: str, label: str = "", values: Iterable[str] = ("",)
-) -> dict[str, int]:
-    width = len(BUCKETS) + 2 if type == "histogram" else 1
-    columns = {value: min(next(_columns) for _ in range(width)) for value in values}
-    FAMILIES.append(Family(f"kio_{name}", type, help, label, columns))
-    return columns
-
-
-_CALLS = _family("calls", "counter", "Calls that have ended, in any way.", "method", METHODS)
-_CANCELLED = _family("cancelled_calls", "counter", "Calls that the client left.", "method", METHODS)
-_ERRORS = _family("errors", "counter", "Calls that failed. UnavailableError is overload.", "cause", _CAUSES)
-_SECONDS = _family("call_seconds", "histogram", "From a call's start to its end.", "method", METHODS)
-_ENTRIES = _family("entries", "counter", "Entries sent, or for Write received.", "method", METHODS)
-_BYTES = _family("bytes", "counter", "Bytes of messages sent, or for Write received.", "method", METHODS)
-_LOOKUPS = {
-    "hit": _family("cache_hits", "counter", "Lookups that a cache answered.", "cache", _CACHES),
-    "miss": _family("cache_misses", "counter", "Lookups that had to make the item.", "cache", _CACHES),
+_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0)
+_LABEL_VALUES = {
+    "method": (*pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name, REFLECTION),
+    "cause": ("Unauthenticated", "KioError", *(cls.__name__ for cls in KioError.__subclasses__())),
+    "cache": ("tables", "indexes", "recordings"),
 }
-_DEATHS = _family("worker_deaths", "counter", "Workers that ended and were replaced.")[""]
-_WORKERS = _family("workers", "gauge", "Workers that are running.")[""]
-_STREAMS = _family("active_streams", "gauge", "Calls under way.")[""]
-_INFLIGHT = _family("inflight_bytes", "gauge", "What counts against --max-inflight-bytes.")[""]
-_WIDTH = next(_columns)
+REGISTRY = CollectorRegistry()
+
+
+def _by(label: str, cls: type[_Metric], name: str, help: str, **options: Any) -> dict[str, _Metric]:
+    """Makes the series of every value at once, so that each is served from the start, as 0."""
+    metric = cls(name, help, [label], registry=REGISTRY, **options)
+    return {value: metric.labels(value) for value in _LABEL_VALUES[label]}
+
+
+def _gauge(name: str, help: str) -> Gauge:
+    return Gauge(name, help, registry=REGISTRY, multiprocess_mode="livesum")
+
+
+_CALLS = _by("method", Counter, "kio_calls", "Calls that have ended, in any way.")
+_CANCELLED = _by("method", Counter, "kio_cancelled_calls", "Calls that the client left.")
+_ERRORS = _by("cause", Counter, "kio_errors", "Calls that failed. UnavailableError is overload.")
+_SECONDS = _by("method", Histogram, "kio_call_seconds", "From a call's start to its end.", buckets=_BUCKETS)
+_ENTRIES = _by("method", Counter, "kio_entries", "Entries sent, or for Write received.")
+_BYTES = _by("method", Counter, "kio_bytes", "Bytes of messages sent, or for Write received.")
+_LOOKUPS = {
+    "hit": _by("cache", Counter, "kio_cache_hits", "Lookups that a cache answered."),
+    "miss": _by("cache", Counter, "kio_cache_misses", "Lookups that had to make the item."),
+}
+_DEATHS = Counter("kio_worker_deaths", "Workers that ended and were replaced.", registry=REGISTRY)
+_WORKERS = _gauge("kio_workers", "Workers that are running.")
+_STREAMS = _gauge("kio_active_streams", "Calls under way.")
+_INFLIGHT = _gauge("kio_inflight_bytes", "What counts against --max-inflight-bytes.")
 
 
 class Metrics:
-    def __init__(self, workers: int) -> None:
-        cells = memoryview(mmap.mmap(-1, 8 * _WIDTH * workers)).cast("d")
-        self.rows = [cells[start : start + _WIDTH] for start in range(0, len(cells), _WIDTH)]
+    """`folder` is where several workers keep their numbers. A single worker keeps them in memory."""
 
-    def totals(self) -> list[float]:
-        return list(map(sum, zip(*self.rows, strict=True)))
+    def __init__(self, listener: socket.socket, folder: str | None) -> None:
+        self._listener = listener
+        self._folder = folder
+        self._counted_lookups: dict[tuple[str, str], int] = {}
 
-    def note_death(self, worker: int) -> None:
-        row = self.rows[worker]
-        row[_WORKERS] = row[_STREAMS] = row[_INFLIGHT] = 0
-        row[_DEATHS] += 1
+    def start_worker(self) -> None:
+        """Serves the metrics from a thread. Any worker may get a scrape, and each answers for all of them."""
+        _WORKERS.set(1)
+        registry = REGISTRY
+        if self._folder:
+            multiprocess.MultiProcessCollector(registry := CollectorRegistry(), self._folder)  # type: ignore[no-untyped-call]
+        # start_http_server binds a socket of its own, which the workers could not share.
+        server = _ScrapeServer(("", 0), _ScrapeHandler.factory(registry), bind_and_activate=False)
+        server.socket.close()
+        server.socket = self._listener
+        threading.Thread(target=server.serve_forever, name="kio-metrics", daemon=True).start()
 
-
-class Meter:
-    """A worker's way to its row."""
-
-    def __init__(self, metrics: Metrics, worker: int) -> None:
-        self._row = row = metrics.rows[worker]
-        row[_WORKERS] = 1
-        self._lookups = {
-            (name, outcome): (column, row[column])
-            for outcome, columns in _LOOKUPS.items()
-            for name, column in columns.items()
-        }
+    def note_death(self, pid: int) -> None:
+        """The dead worker's gauges are dropped. Its counters stay, so that no total falls."""
+        multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
+        _DEATHS.inc()
 
     def note_start(self) -> None:
-        self._row[_STREAMS] += 1
+        _STREAMS.inc()
 
     def note_traffic(self, method: str, size: int, entries: int) -> None:
-        self._row[_BYTES[method]] += size
-        self._row[_ENTRIES[method]] += entries
+        _BYTES[method].inc(size)
+        _ENTRIES[method].inc(entries)
 
     def note_end(self, method: str, seconds: float, error: KioError | None, cancelled: bool) -> None:
-        row, histogram = self._row, _SECONDS[method]
-        row[_STREAMS] -= 1
-        row[_CALLS[method]] += 1
-        row[histogram] += seconds
-        row[histogram + 1 + bisect_left(BUCKETS, seconds)] += 1
+        _STREAMS.dec()
+        _CALLS[method].inc()
+        _SECONDS[method].observe(seconds)
         if error:
-            row[_ERRORS.get(type(error).__name__, _ERRORS["KioError"])] += 1
+            _ERRORS.get(type(error).__name__, _ERRORS["KioError"]).inc()
         elif cancelled:
-            row[_CANCELLED[method]] += 1
+            _CANCELLED[method].inc()
 
     def note_state(self, inflight: int) -> None:
-        """Copies in what other threads keep."""
-        row, lookups = self._row, cache.lookups
-        row[_INFLIGHT] = inflight
-        for key, (column, before) in self._lookups.items():
-            row[column] = before + lookups.get(key, 0)
+        """Copies in the numbers that the budget and the engine's caches keep."""
+        _INFLIGHT.set(inflight)
+        for outcome, counters in _LOOKUPS.items():
+            for name, counter in counters.items():
+                total = cache.lookups.get((name, outcome), 0)
+                if new := total - self._counted_lookups.get((name, outcome), 0):
+                    counter.inc(new)
+                    self._counted_lookups[name, outcome] = total
+
+
+class _ScrapeHandler(MetricsHandler):
+    timeout = 10.0
+
+
+class _ScrapeServer(ThreadingHTTPServer):
+    def handle_error(self, *_: object) -> None:
+        """The default prints a traceback to stderr, outside the log's format, whenever a peer hangs up."""
+        logging.getLogger("kio").debug("a scrape failed", exc_info=True)

@@ -1,4 +1,4 @@
-"""gRPC's reflection service, behind the same gate as the tables."""
+"""gRPC's reflection service, which needs the same token as the tables."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from kio_client.wire import messages
 from kio_server.service.admission import Admission
 from kio_server.service.calls import Call
-from kio_server.service.metrics import REFLECTION
 from kio_server.service.servicer import parsed
+
+REFLECTION = "Reflection"
+"""The name of its method in the metrics and the log."""
 
 
 def reflection_handler(admission: Admission) -> grpc.GenericRpcHandler:

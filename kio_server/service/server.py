@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -21,11 +21,13 @@ from kio_client.wire import messages
 from kio_server.engine.limits import Limits
 from kio_server.service.access import Gate
 from kio_server.service.admission import Admission
-from kio_server.service.metrics import Meter, Metrics
 from kio_server.service.ports import Port
 from kio_server.service.reflection import reflection_handler
 from kio_server.service.servicer import Servicer
 from kio_server.service.tls import Tls
+
+if TYPE_CHECKING:
+    from kio_server.service.metrics import Metrics
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -47,25 +49,23 @@ class Node(NamedTuple):
     limits: Limits
     port: Port
     tls: Tls | None
-    scrapes: socket.socket | None
+    metrics_listener: socket.socket | None
     drain_seconds: float
 
 
-async def serve(node: Node, metrics: Metrics, worker: int, on_ready: Callable[[], object]) -> None:
+async def serve(node: Node, metrics: Metrics | None, on_ready: Callable[[], object]) -> None:
     """Returns after SIGTERM or SIGINT, once the calls under way have ended or had their time."""
     _tune_process()
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    admission = Admission(node.gate, node.limits, Meter(metrics, worker))
+    admission = Admission(node.gate, node.limits, metrics)
     server = _listening(node, [Servicer(admission, node.limits).handler(), reflection_handler(admission)])
     checks = health.aio.HealthServicer()
     await checks.set(messages.SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    if node.scrapes:
-        from kio_server.service import scrapes
-
-        await scrapes.start(node.scrapes, metrics)
+    if metrics:
+        metrics.start_worker()
     watch = asyncio.create_task(admission.watch())
     await server.start()
     on_ready()

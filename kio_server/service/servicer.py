@@ -31,7 +31,6 @@ _LONGEST_GET = 64 << 10
 class Servicer:
     def __init__(self, admission: Admission, limits: Limits) -> None:
         self._admission = admission
-        self._meter = admission.meter
         self._tables = TableCache(limits)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -72,7 +71,7 @@ class Servicer:
             while item := await call.result(coming):
                 coming = call.start(step)  # one message ahead of the client
                 await call.send(item[0])
-                self._meter.note_traffic(call.method, len(item[0]), item[1])
+                self._admission.note_traffic(call, len(item[0]), item[1])
             call.clean_up = None
 
         return body
@@ -84,7 +83,7 @@ class Servicer:
         if (batch := handlers.get(call.site, self._tables, parsed(pb.FetchRequest, raw))) is None:
             return b""
         [message] = batches.serialize(batch)
-        self._meter.note_traffic(call.method, len(message), len(batch.keys))
+        self._admission.note_traffic(call, len(message), len(batch.keys))
         return message
 
     async def _write(self, call: Call) -> None:
@@ -99,7 +98,7 @@ class Servicer:
                 raise
 
         while not upload.committed and (raw := await call.receive()) is not None:
-            self._meter.note_traffic(call.method, len(raw), await call.result(call.start(partial(take, raw))))
+            self._admission.note_traffic(call, len(raw), await call.result(call.start(partial(take, raw))))
             done += 1
             await call.send(pb.WriteResponse(done=done).SerializeToString())
         await call.result(call.start(upload.abort))

@@ -11,33 +11,55 @@ import logging
 import math
 import os
 import selectors
+import shutil
 import signal
 import socket
+import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from kio_client.core.errors import KioError
-from kio_server.service.metrics import Metrics
 from kio_server.service.server import STOP_SIGNALS, Node, serve
+
+if TYPE_CHECKING:
+    from kio_server.service.metrics import Metrics
 
 _log = logging.getLogger("kio")
 _SHORTEST_LIFE = 1.0
 """A worker that keeps dying is started no more often than this."""
 _EXIT_SECONDS = 3.0
 _TICK = 0.1
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def run(node: Node, count: int, on_ready: Callable[[], None]) -> None:
     """Returns after SIGTERM or SIGINT. A lone worker is this process. Raises KioError if it cannot start."""
-    metrics = Metrics(count)
-    if count == 1:
-        asyncio.run(serve(node, metrics, 0, on_ready))
-    else:
-        _Parent(node, metrics).run(on_ready)
+    os.environ.pop(_METRICS_FOLDER, None)  # an inherited folder is another program's
+    with _metrics(node.metrics_listener, count) if node.metrics_listener else nullcontext() as metrics:
+        if count == 1:
+            asyncio.run(serve(node, metrics, on_ready))
+        else:
+            _Parent(node, metrics, count).run(on_ready)
+
+
+@contextmanager
+def _metrics(listener: socket.socket, workers: int) -> Iterator[Metrics]:
+    """prometheus_client reads its variables when it is imported, so they are set first."""
+    os.environ["PROMETHEUS_DISABLE_CREATED_SERIES"] = "True"
+    try:
+        temporary = tempfile.TemporaryDirectory(prefix="kio-metrics-") if workers > 1 else nullcontext()
+    except OSError as error:
+        raise KioError(f"--metrics-port with --workers needs a writable TMPDIR or /tmp: {error}") from None
+    with temporary as folder:
+        if folder:
+            os.environ[_METRICS_FOLDER] = folder
+        from kio_server.service.metrics import Metrics
+
+        yield Metrics(listener, folder)
 
 
 @dataclass
@@ -50,10 +72,10 @@ class _Worker:
 
 
 class _Parent:
-    def __init__(self, node: Node, metrics: Metrics) -> None:
+    def __init__(self, node: Node, metrics: Metrics | None, count: int) -> None:
         self._node = node
         self._metrics = metrics
-        self._workers = [_Worker(number) for number in range(len(metrics.rows))]
+        self._workers = [_Worker(number) for number in range(count)]
         self._lifelines = selectors.PollSelector()  # a forked child would share an epoll descriptor
         self._stopping = False
 
@@ -104,7 +126,7 @@ class _Parent:
                 signal.signal(each, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-            asyncio.run(serve(self._node, self._metrics, number, lambda: lifeline.send(b"!")))
+            asyncio.run(serve(self._node, self._metrics, lambda: lifeline.send(b"!")))
             os._exit(0)
         except Exception as error:
             _log.error("worker %d failed: %s", number, error, exc_info=not isinstance(error, KioError))
@@ -123,7 +145,8 @@ class _Parent:
             if not self._stopping:
                 how = f"signal {-status}" if status < 0 else f"status {status}"
                 _log.warning("worker %d (pid %d) ended with %s", worker.number, worker.pid, how)
-                self._metrics.note_death(worker.number)
+                if self._metrics:
+                    self._metrics.note_death(worker.pid)
             worker.pid = 0
 
     def _end_all(self, how: signal.Signals, seconds: float) -> None:
@@ -138,4 +161,6 @@ class _Parent:
 def _die_with_parent(lifeline: socket.socket) -> NoReturn:
     with suppress(OSError):
         lifeline.recv(1)
+    if folder := os.environ.get(_METRICS_FOLDER):  # the killed parent could not remove it
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

@@ -2,7 +2,7 @@ import re
 
 from kio_server.cli import settings
 from kio_server.engine.limits import Limits
-from kio_server.service.metrics import FAMILIES
+from kio_server.service.metrics import REGISTRY
 from tests.support.checkout import ROOT
 
 PAGE = (ROOT / "docs/deployment.md").read_text()
@@ -17,7 +17,7 @@ def test_the_sample_configuration(tmp_path):
 
 
 def test_every_metric_is_listed():
-    served = {family.name + "_total" * (family.type == "counter") for family in FAMILIES}
+    served = {family.name + "_total" * (family.type == "counter") for family in REGISTRY.collect()}
     assert set(re.findall(r"`(kio_\w+)`", PAGE)) == served
 
 

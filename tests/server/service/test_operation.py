@@ -42,7 +42,8 @@ def read_on_new_connections(server, count):
     return size
 
 
-def test_workers_share_a_port_are_replaced_and_die_with_their_parent(serve, root):
+def test_workers_share_a_port_are_replaced_and_die_with_their_parent(serve, root, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(root))
     server = serve(root, "--workers", 2, "--metrics-port", 0, "--log-level", "debug")
     first = workers(server)
     size = read_on_new_connections(server, 40)
@@ -79,8 +80,10 @@ def test_workers_share_a_port_are_replaced_and_die_with_their_parent(serve, root
 
     second = workers(server)
     assert len(second - first) == 2
+    assert list(root.glob("kio-metrics-*"))
     server.stop(signal.SIGKILL)
     eventually(lambda: all(map(has_ended, second)))
+    assert not list(root.glob("kio-metrics-*"))
 
 
 @pytest.mark.parametrize("shared", [False, True])

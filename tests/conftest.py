@@ -40,7 +40,7 @@ def page_cache(tmp_path):
         try:
             Descriptor(os.dup(file.fileno())).read_cached(0, 1)
         except OSError:
-            pytest.xfail("this file system cannot tell what it has in memory, so nothing is at hand")
+            pytest.xfail("this file system cannot tell what is cached, so cached reads take nothing")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ _V = TypeVar("_V", contravariant=True)
 _pack_bool = packer(KINDS["bool"])
 
 
-class _Writer(Handle):
+class _WriterBase(Handle):
     def __init__(self, wspecifier: PathLike) -> None:
         self._buffer: WriteBuffer | None = None
         self._pack = _truth if self._kind.name == "bool" else packer(self._kind)
@@ -57,7 +57,7 @@ class _Writer(Handle):
         self.close()
 
 
-class TableWriter(_Writer, Generic[_V]):
+class TableWriter(_WriterBase, Generic[_V]):
     """Writes a table to paths or URLs. Threads may share it, but a forked child may not use it.
 
     The table appears at `flush` and `close`, and when the writer is collected or the program exits.
@@ -72,7 +72,7 @@ class TableWriter(_Writer, Generic[_V]):
         self.write(key, value)  # A subclass may have a `write` of its own.
 
 
-class CompressingWriter(_Writer):
+class CompressingWriter(_WriterBase):
     """Writes a table of compressed matrices, and is otherwise like FloatMatrixWriter."""
 
     def write(

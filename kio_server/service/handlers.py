@@ -57,7 +57,7 @@ def get(site: Site, tables: TableCache, request: pb.FetchRequest) -> Batch | Non
     if len(keys) > min(FEW_KEYS, site.limits.max_request_keys):
         return None
     table = tables.ready(site, messages.table_from_wire(request.table), request.table.version)
-    return None if table is None else table.at_hand(keys[:], detail, request.skip_missing)
+    return None if table is None else table.cached_read(keys[:], detail, request.skip_missing)
 
 
 def describe(site: Site, tables: TableCache, request: pb.DescribeRequest) -> Messages:

@@ -1,4 +1,8 @@
-"""Reading the entries that a catalog lists, in any order, with one read for each run of neighbours."""
+"""Reads the entries that a catalog lists, in any order, with one read for each run of neighbours.
+
+The scan kernels take entries in bulk. An entry that they decline goes to its codec, which also reports any
+fault. A cached read uses the kernels alone, on bytes in the page cache, so that an event loop may run it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from numpy.typing import NDArray
 
 from kio_client.core import cancellation
 from kio_client.core.backend import Detail, Part
-from kio_client.core.batch import BATCH_BYTES, Batch, Encoding, Packed, Skipped
+from kio_client.core.batch import BATCH_BYTES, MESSAGE_BYTES, Batch, Encoding, Packed, Skipped
 from kio_client.core.errors import KioError, is_skippable, located
 from kio_client.core.keys import to_text
 from kio_server.engine import codecs
@@ -21,32 +25,51 @@ from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import Source
 
-Rows = NDArray[np.int64]
-Stretch = tuple[Catalog, Rows, Sequence[Part]]
-"""Some rows of a catalog, with no parts or one for each."""
+Selection = tuple[Catalog, NDArray[np.int64], Sequence[Part]]
+"""Some rows of a catalog, with either no parts or one part for each row."""
 
 BLOCK_ROWS = 4096
-"""How many entries are planned at once."""
+"""How many entries are located at once."""
 _CHEAP_BYTES = 8 << 10
 """Reading this many bytes in vain costs no more than a system call."""
 _SMALL_ENTRY = 16 << 10
+"""The shapes of smaller entries are cheaper to read in one run than with a seek for each."""
+_PAGE = 4096
+_LARGEST_BLIND_READ = 64 << 10
+"""A value keeps the whole of its read alive, so a read that the catalog cannot size stays small."""
 _ENTRY_OVERHEAD = 16
 _MOST_SEEKS = 256
-"""Between two looks at whether the call was cancelled."""
+"""How many headers are read between two checks for cancellation."""
 
 
 class Entry(NamedTuple):
     value: Packed
     windows: Windows | None
-    """Its input, which holds all of the object if all was read. None for a URL."""
+    """The entry's input, which still holds the object's bytes if they were read. None for a URL."""
     length: int
 
 
-class _Plan:
+class ReadSize:
+    """The rule for how much to read for an entry, whose length no file states. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._ample = _PAGE
+        """A size that would have held each of the recent entries."""
+
+    def guess(self, room: int) -> int:
+        """`room` is the distance to the next entry listed. It is too much if a script leaves entries out."""
+        return room if 0 < room < self._ample else min(self._ample, _LARGEST_BLIND_READ)
+
+    def note(self, length: int) -> None:
+        self._ample = min(max(_PAGE + length * 3 // 2, self._ample * 15 // 16), MESSAGE_BYTES)
+
+
+class _EntryBlock:
     """Where some entries lie, as lists, and which of them follow each other in one file."""
 
-    def __init__(self, catalog: Catalog, rows: Rows, parts: Sequence[Part]) -> None:
+    def __init__(self, catalog: Catalog, rows: NDArray[np.int64], parts: Sequence[Part]) -> None:
         columns = catalog.columns
         self.catalog = catalog
         self.rows: list[int] = rows.tolist()
@@ -57,10 +80,10 @@ class _Plan:
         self.offsets: list[int] = offsets.tolist()
         self.ranges: list[int] = ranges.tolist()
 
-        # No file says how long an entry is, but as a rule it ends where the next one listed begins.
         following = np.minimum(rows + 1, len(catalog) - 1)
         room = (columns.offsets[following] - offsets) * (columns.source_ids[following] == sources)
         self.room: list[int] = room.tolist()
+        """The distance to the next entry listed. It is 0 or less if that one does not follow in the file."""
 
         whole = (ranges < 0) & (offsets >= 0)
         if parts:
@@ -91,110 +114,157 @@ class _Plan:
 class EntryReader:
     """Gathers the entries of one call into batches."""
 
-    def __init__(self, site: Site, decoder: Decoder, permissive: bool, keep: CachePolicy) -> None:
-        """`keep` is for the pipes of entries that are read whole."""
+    def __init__(
+        self,
+        site: Site,
+        decoder: Decoder,
+        permissive: bool,
+        policy: CachePolicy,
+        size: ReadSize | None = None,
+    ) -> None:
+        """`policy` applies to the pipes of entries that are read whole. A table's calls share `size`."""
         self.done = 0
         """How many entries were read or skipped."""
         self._site = site
         self._decoder = decoder
         self._permissive = permissive
-        self._keep = keep
-        self._batch, self._size = Batch(), 0
+        self._policy = policy
+        self._read_size = size or ReadSize()
+        self._batch, self._batch_bytes = Batch(), 0
         self._current: tuple[Catalog, int, Windows | str] | None = None
         self._last_length = 0
         self._dense = True
-        """Whether entries have filled the room up to the next one. In a subset of an archive they do not."""
-        self._reach = BLOCK_ROWS
-        """How many entries to offer a scan. A whole run for each that it declines would be quadratic."""
+        """Whether the last entries filled their room. If not, reading a run would read the gaps too."""
+        self._scan_limit = BLOCK_ROWS
+        """How many entries to offer a scan. To offer a whole run after each refusal would be quadratic."""
 
-    def batches(self, stretches: Iterable[Stretch]) -> Iterator[Batch]:
-        """The entries in order. An error comes after the entries before it."""
+    def batches(self, selections: Iterable[Selection]) -> Iterator[Batch]:
+        """Yields the entries in order. An error is raised after the entries before it were yielded."""
         try:
-            for catalog, rows, parts in stretches:
+            for catalog, rows, parts in selections:
                 for start in range(0, len(rows), BLOCK_ROWS):
-                    block = slice(start, start + BLOCK_ROWS)
-                    yield from self._read(catalog, rows[block], parts[block])
+                    some = slice(start, start + BLOCK_ROWS)
+                    yield from self._read(catalog, rows[some], parts[some])
         except KioError:
             yield from self._flush()
             raise
         yield from self._flush()
 
-    def each(self, catalog: Catalog, rows: Rows) -> Iterator[Entry | KioError]:
-        """Up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
-        plan = _Plan(catalog, rows, ())
+    def cached_read(self, keys: Sequence[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
+        """Returns the first entries, up to one that needs a disk or a codec, or does not fit a message.
+
+        It waits for no disk and no lock, and raises only if a file has changed. It makes no _EntryBlock,
+        which would cost more than reading a few entries does.
+        """
+        if self._lists_keys:
+            self._batch.keys += keys
+        elif self._decoder.detail is Detail.VALUES:
+            limits, sources = self._site.limits, set()
+            budget = min(MESSAGE_BYTES, limits.max_entry_bytes, limits.max_inflight_bytes)
+            for key, (catalog, row) in zip(keys, places, strict=True):
+                source, offset, room = catalog.stored_at(row)
+                if not (source and (size := self._take_cached(key, source, offset, min(room, budget)))):
+                    break
+                budget -= size
+                sources.add(source)
+            for source in sources:
+                source.check()  # after the reads, so that a change during them is seen
+        return self._decoder.finish(self._batch)
+
+    def each(self, catalog: Catalog, rows: NDArray[np.int64]) -> Iterator[Entry | KioError]:
+        """Yields up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
+        block = _EntryBlock(catalog, rows, ())
         for i, row in enumerate(rows.tolist()):
             cancellation.check()
             try:
-                value, source = self._value(plan, i), self._input(plan, i)
+                value, source = self._value(block, i), self._input(block, i)
             except KioError as cause:
                 yield catalog.located(cause, row)
             else:
                 yield Entry(value, None if isinstance(source, str) else source, self._last_length)
 
-    def _read(self, catalog: Catalog, rows: Rows, parts: Sequence[Part]) -> Iterator[Batch]:
+    @property
+    def _lists_keys(self) -> bool:
+        """A permissive read must open each entry to tell whether it can be read, even for its key alone."""
+        return self._decoder.detail is Detail.KEYS and not self._permissive
+
+    def _read(self, catalog: Catalog, rows: NDArray[np.int64], parts: Sequence[Part]) -> Iterator[Batch]:
         catalog.check()
-        plan = _Plan(catalog, rows, parts)
-        # Only opening an entry tells whether a permissive read has it.
-        listing = self._decoder.detail is Detail.KEYS and not self._permissive
+        block = _EntryBlock(catalog, rows, parts)
         i = 0
         while i < len(rows):
-            if listing:
-                taken = self._take_keys(plan)
+            if self._lists_keys:
+                taken = self._take_keys(block)
             else:
-                taken = self._take_run(plan, i) or self._take_shapes(plan, i) or self._take_one(plan, i)
+                taken = self._take_run(block, i) or self._take_shapes(block, i) or self._take_one(block, i)
             i += taken
             self.done += taken
-            if self._size >= BATCH_BYTES * 3 // 4:
+            if self._batch_bytes >= BATCH_BYTES * 3 // 4:
                 yield from self._flush()
                 catalog.check()
 
     def _flush(self) -> Iterator[Batch]:
-        batch, self._batch, self._size = self._batch, Batch(), 0
+        batch, self._batch, self._batch_bytes = self._batch, Batch(), 0
         if batch.keys or batch.skipped:
             yield self._decoder.finish(batch)
 
-    def _take_keys(self, plan: _Plan) -> int:
-        self._batch.keys += plan.keys
-        self._size += sum(map(len, plan.keys)) + _ENTRY_OVERHEAD * len(plan.keys)
-        return len(plan.keys)
+    def _take_keys(self, block: _EntryBlock) -> int:
+        self._batch.keys += block.keys
+        self._batch_bytes += sum(map(len, block.keys)) + _ENTRY_OVERHEAD * len(block.keys)
+        return len(block.keys)
 
-    def _take_run(self, plan: _Plan, i: int) -> int:
-        """Takes the plain entries of a run in bulk. Whatever is amiss, it leaves to `_take_one`."""
-        if not (self._decoder.form and self._dense and plan.whole[i]):
+    def _take_run(self, block: _EntryBlock, i: int) -> int:
+        """Takes what a scan accepts of a run, and returns how many. It leaves faults to `_take_one`."""
+        if not (self._decoder.form and self._dense and block.whole[i]):
             return 0
         values = self._decoder.detail is Detail.VALUES
-        if not values and not 0 < plan.room[i] < _SMALL_ENTRY:
+        if not values and not 0 < block.room[i] < _SMALL_ENTRY:
             return 0
-        stop, first = plan.run_end(i, BATCH_BYTES - self._size), plan.offsets[i]
-        last = plan.offsets[stop - 1] - first
+        stop, first = block.run_end(i, BATCH_BYTES - self._batch_bytes), block.offsets[i]
+        last = block.offsets[stop - 1] - first
         try:
-            windows = self._input(plan, i)
+            windows = self._input(block, i)
             if isinstance(windows, str):
                 return 0
-            windows.load(first, 1, last + self._guess(plan.room[stop - 1]))
+            windows.load(first, 1, last + self._read_size.guess(block.room[stop - 1]))
         except KioError:
             return 0
         window = windows.held(first)
-        starts = [offset - first for offset in plan.offsets[i : min(stop, i + self._reach)]]
+        starts = [offset - first for offset in block.offsets[i : min(stop, i + self._scan_limit)]]
         encodings, rows, cols, data = kernels.scan_objects(
             window.view, starts, self._decoder.form, window.final
         )
-        self._reach = 4 * len(data) + 1
+        self._scan_limit = 4 * len(data) + 1
         if taken := len(data):
-            keys, size = plan.keys[i : i + taken], sum(map(len, data))
+            keys, size = block.keys[i : i + taken], sum(map(len, data))
             self._batch.extend(Batch("", keys, encodings, rows, cols, data))
-            self._size += size + sum(map(len, keys)) + _ENTRY_OVERHEAD * taken
-            self._note(size // taken, (starts[taken - 1] + plan.room[i + taken - 1]) // taken)
+            self._batch_bytes += size + sum(map(len, keys)) + _ENTRY_OVERHEAD * taken
+            self._note(size // taken, (starts[taken - 1] + block.room[i + taken - 1]) // taken)
         return taken
 
-    def _take_shapes(self, plan: _Plan, i: int) -> int:
-        """As `_take_run`, for plain matrices that lie far apart, if only their shapes are wanted."""
-        if not (plan.whole[i] and self._decoder.reads_matrix_shapes):
+    def _take_cached(self, key: bytes, source: Source, offset: int, room: int) -> int:
+        """Takes one entry from the page cache. Returns the size of the read that holds it, or else 0."""
+        size = min(self._read_size.guess(room), room)
+        while (view := source.read_cached(offset, size)) and (form := self._decoder.form_of(view)):
+            final = offset + len(view) == source.size
+            encodings, rows, cols, data = kernels.scan_objects(view, (0,), form, final)
+            if data:
+                self._batch.append(key, Packed(encodings[0], rows[0], cols[0], data[0]))
+                self._read_size.note(len(data[0]))
+                return size
+            if size == room or len(view) < size:
+                break
+            size = min(2 * size, room)
+        return 0
+
+    def _take_shapes(self, block: _EntryBlock, i: int) -> int:
+        """As `_take_run`, for matrices that lie far apart, if only their shapes are wanted."""
+        if not (block.whole[i] and self._decoder.reads_matrix_shapes):
             return 0
         cancellation.check()
-        offsets = plan.offsets[i : plan.file_end(i, min(self._reach, _MOST_SEEKS))]
+        offsets = block.offsets[i : block.file_end(i, min(self._scan_limit, _MOST_SEEKS))]
         try:
-            windows = self._input(plan, i)
+            windows = self._input(block, i)
             if isinstance(windows, str):
                 return 0
             file = windows.source
@@ -205,57 +275,57 @@ class EntryReader:
         for head, offset in zip(heads, offsets, strict=True):
             if not (shape := kernels.scan_shape(head, file.size - offset)):
                 break
-            key = plan.keys[i + taken]
+            key = block.keys[i + taken]
             self._batch.append(key, Packed(Encoding.NONE, *shape))
-            self._size += len(key) + _ENTRY_OVERHEAD
+            self._batch_bytes += len(key) + _ENTRY_OVERHEAD
             taken += 1
-        self._reach = 4 * taken + 1
+        self._scan_limit = 4 * taken + 1
         return taken
 
-    def _take_one(self, plan: _Plan, i: int) -> int:
+    def _take_one(self, block: _EntryBlock, i: int) -> int:
         cancellation.check()
-        key = plan.keys[i]
+        key = block.keys[i]
         try:
-            value = self._value(plan, i)
+            value = self._value(block, i)
         except KioError as cause:
-            error = plan.catalog.located(cause, plan.rows[i])
+            error = block.catalog.located(cause, block.rows[i])
             if not (self._permissive and is_skippable(error)):
                 raise error from None
             self._batch.skipped.append(Skipped(key, error))
-            self._size += len(key) + len(str(error))
+            self._batch_bytes += len(key) + len(str(error))
         else:
             self._batch.append(key, value)
-            self._size += len(key) + len(value.data) + _ENTRY_OVERHEAD
+            self._batch_bytes += len(key) + len(value.data) + _ENTRY_OVERHEAD
         return 1
 
-    def _value(self, plan: _Plan, i: int) -> Packed:
-        cut, offset = plan.cut(i), plan.offsets[i]
-        windows = self._input(plan, i)
+    def _value(self, block: _EntryBlock, i: int) -> Packed:
+        cut, offset = block.cut(i), block.offsets[i]
+        windows = self._input(block, i)
         if isinstance(windows, str):
             return self._load_url(windows if offset < 0 else f"{windows}:{offset}", cut)
         wanted = HEADER_BYTES
         if self._decoder.reads_payloads and cut == WHOLE:
-            wanted = self._guess(plan.room[i]) if offset >= 0 else BATCH_BYTES
-            if self._dense and plan.whole[i]:
-                wanted += plan.offsets[plan.run_end(i, BATCH_BYTES) - 1] - offset
+            wanted = self._read_size.guess(block.room[i]) if offset >= 0 else BATCH_BYTES
+            if self._dense and block.whole[i]:
+                wanted += block.offsets[block.run_end(i, BATCH_BYTES) - 1] - offset
         try:
             value, length = self._decoder.read(windows, None if offset < 0 else offset, cut, wanted)
         except KioError as error:
-            if not isinstance(plan.catalog, ScriptCatalog) or str(error).startswith(windows.name):
+            if not isinstance(block.catalog, ScriptCatalog) or str(error).startswith(windows.name):
                 raise
             raise located(error, windows.name if offset < 0 else f"{windows.name}, byte {offset}") from None
-        self._note(length, plan.room[i])
-        # A view of a few rows would keep all of a large read alive, unseen by the batch's size.
+        self._note(length, block.room[i])
+        # A view of a few rows would keep a large read alive, and the batch's size would not count it.
         return value if cut == WHOLE else value._replace(data=bytes(value.data))
 
-    def _input(self, plan: _Plan, i: int) -> Windows | str:
-        """Consecutive entries of one source share it, so that a pipe runs once for all their ranges."""
+    def _input(self, block: _EntryBlock, i: int) -> Windows | str:
+        """Consecutive entries of a source share one input, so that a pipe runs once for all their ranges."""
         current = self._current
-        if current is None or current[0] is not plan.catalog or current[1] != plan.sources[i]:
-            is_cut = plan.ranges[i] >= 0 or bool(plan.parts and plan.parts[i])
-            source = plan.catalog.source(plan.rows[i], CachePolicy.ALL if is_cut else self._keep)
+        if current is None or current[0] is not block.catalog or current[1] != block.sources[i]:
+            is_cut = block.ranges[i] >= 0 or bool(block.parts and block.parts[i])
+            source = block.catalog.source(block.rows[i], CachePolicy.ALL if is_cut else self._policy)
             windows = source if isinstance(source, str) else Windows(source, self._site.limits)
-            current = self._current = (plan.catalog, plan.sources[i], windows)
+            current = self._current = (block.catalog, block.sources[i], windows)
         return current[2]
 
     def _load_url(self, url: str, cut: Cut) -> Packed:
@@ -267,12 +337,7 @@ class EntryReader:
             value if self._decoder.detail is Detail.VALUES else Packed(Encoding.NONE, value.rows, value.cols)
         )
 
-    def _guess(self, room: int) -> int:
-        """How much to read for an entry of unknown length."""
-        if self._dense and 0 < room <= 4 * BATCH_BYTES:
-            return room
-        return min(self._last_length, _CHEAP_BYTES) + HEADER_BYTES
-
     def _note(self, length: int, room: int) -> None:
+        self._read_size.note(length)
         self._last_length = length
         self._dense = room <= 2 * length + _CHEAP_BYTES

@@ -8,24 +8,24 @@ from contextlib import suppress
 from itertools import accumulate, groupby
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import Batch, Encoding
 from kio_client.core.errors import DataError, KioError, MissingKeyError
 from kio_client.core.keys import quoted
 from kio_client.kernels import KeyIndex, Strings
-from kio_server.engine.readers.cached_read import AtHand
 from kio_server.engine.readers.catalogs import Catalog, Shapes
-from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, Rows, Stretch
+from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, ReadSize, Selection
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
 
-Counted = Iterator[tuple[Batch, int]]
-"""Batches, each with how many of the call's entries are dealt with once it is delivered."""
+BatchesWithProgress = Iterator[tuple[Batch, int]]
+"""Each batch comes with the number of the call's entries that were read or skipped up to its end."""
 
 PROBED_ROWS = 256
-"""How many entries are looked into for one that shows the table's kind."""
+"""How many entries are read in search of one that shows the table's kind."""
 
 
 class Index:
@@ -37,8 +37,8 @@ class Index:
         self.catalogs = catalogs
         self._kind = kind
         self._permissive = permissive
-        self._at_hand = AtHand(kind, site.limits)
-        self._in_memory = all(catalog.answers_from_memory for catalog in catalogs)
+        self._read_size = ReadSize()
+        self._answers_from_memory = all(catalog.answers_from_memory for catalog in catalogs)
         self._starts = list(accumulate(map(len, catalogs), initial=0))
         keys = [catalog.columns.keys for catalog in catalogs]
         joined = keys[0] if len(keys) == 1 else Strings.join(keys)
@@ -51,7 +51,7 @@ class Index:
 
     def fetch(
         self, keys: Sequence[bytes], parts: Sequence[Part], detail: Detail, skip_missing: bool, done: int = 0
-    ) -> Counted:
+    ) -> BatchesWithProgress:
         rows = self._find(keys, skip_missing)
         if skip_missing:
             parts = [part for part, row in zip(parts, rows, strict=False) if row >= 0]
@@ -59,36 +59,30 @@ class Index:
         rows, parts = rows[done:], parts[done:]
         if len(self.catalogs) == 1:
             return self._read([(self.catalogs[0], np.array(rows, np.int64), parts)], detail, done)
-        stretches: list[Stretch] = []
+        selections: list[Selection] = []
         start = 0
         for number, group in groupby(rows, self._catalog_number):
             within = np.array(list(group), np.int64) - self._starts[number]
-            stretches.append((self.catalogs[number], within, parts[start : start + len(within)]))
+            selections.append((self.catalogs[number], within, parts[start : start + len(within)]))
             start += len(within)
-        return self._read(stretches, detail, done)
+        return self._read(selections, detail, done)
 
-    def at_hand(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> tuple[Batch, bool] | None:
-        """The start of what `fetch` gives, and whether that is all of it, if it can be had with no wait."""
-        rows = self._keys.find(keys)
-        if not self._in_memory or (-1 in rows and not skip_missing) or self._keys.duplicates.keys() & rows:
+    def cached_read(
+        self, keys: Sequence[bytes], detail: Detail, skip_missing: bool
+    ) -> tuple[Batch, bool] | None:
+        """Returns as much of `fetch` as needs no wait, and whether that is all. None if there is nothing."""
+        if not self._answers_from_memory:
             return None
+        rows = self._find(keys, skip_missing)
         if -1 in rows:
-            for catalog in self.catalogs:
-                catalog.check()
             keys = [key for key, row in zip(keys, rows, strict=True) if row >= 0]
-            rows = [row for row in rows if row >= 0]
-        places = list(map(self._placed, rows))
+        places = [self._catalog_and_row(row) for row in rows if row >= 0]
         for catalog in {catalog for catalog, _ in places}:
             catalog.check()
-        if detail is Detail.VALUES:
-            batch = self._at_hand.read(keys, places)
-        elif detail is Detail.KEYS and not self._permissive:
-            batch = Decoder(self._kind, detail).finish(Batch(keys=list(keys)))
-        else:
-            return None
-        return (batch, len(batch) == len(rows)) if batch.keys or not rows else None
+        batch = self._reader(Decoder(self._kind, detail)).cached_read(keys, places)
+        return (batch, len(batch) == len(keys)) if batch.keys or not keys else None
 
-    def scan(self, detail: Detail, done: int = 0) -> Counted:
+    def scan(self, detail: Detail, done: int = 0) -> BatchesWithProgress:
         for catalog, first in zip(self.catalogs, self._starts, strict=False):
             for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
                 rows = np.arange(start, min(start + BLOCK_ROWS, len(catalog)))
@@ -106,9 +100,10 @@ class Index:
     def locate(self, key: bytes) -> tuple[Catalog, int] | None:
         """The catalog and the row in which a key is first listed."""
         [row] = self._keys.find([key])
-        return None if row < 0 else self._placed(row)
+        return None if row < 0 else self._catalog_and_row(row)
 
     def _find(self, keys: Sequence[bytes], skip_missing: bool) -> list[int]:
+        """Returns the row of each key, or -1 for one to skip. Raises for a missing or duplicate key."""
         rows = self._keys.find(keys)
         if -1 in rows:
             for catalog in self.catalogs:  # "no such key" is an answer too, and must be of this version
@@ -122,17 +117,20 @@ class Index:
                     raise DataError(f"the key {quoted(key)} is there twice, at {places}. Remove one of them")
         return rows
 
-    def _read(self, stretches: list[Stretch], detail: Detail, done: int) -> Counted:
+    def _reader(self, decoder: Decoder) -> EntryReader:
+        return EntryReader(self._site, decoder, self._permissive, CachePolicy.AUDIO, self._read_size)
+
+    def _read(self, selections: list[Selection], detail: Detail, done: int) -> BatchesWithProgress:
         decoder = Decoder(self._kind, detail)
-        reader = EntryReader(self._site, decoder, self._permissive, CachePolicy.AUDIO)
-        for batch in reader.batches(stretches):
+        reader = self._reader(decoder)
+        for batch in reader.batches(selections):
             if batch.keys and not decoder.settled and detail is not Detail.KEYS:
                 decoder.settle(self._probed_kind())
                 decoder.finish(batch)
             yield batch, done + reader.done
 
-    def _shapes(self, catalog: Catalog, rows: Rows, done: int) -> Counted:
-        """A seek for each entry the first time, and from memory after that."""
+    def _shapes(self, catalog: Catalog, rows: NDArray[np.int64], done: int) -> BatchesWithProgress:
+        """Reads each entry's header the first time, and answers from memory after that."""
         shapes = catalog.shapes
         if shapes and shapes.rows[rows].min() >= 0:
             catalog.check_sources(rows)
@@ -154,7 +152,7 @@ class Index:
     def _probed_kind(self) -> str:
         """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
         decoder = Decoder("", Detail.SHAPES)
-        reader = EntryReader(self._site, decoder, permissive=True, keep=CachePolicy.AUDIO)
+        reader = EntryReader(self._site, decoder, permissive=True, policy=CachePolicy.AUDIO)
         with suppress(KioError):
             for row in range(min(len(self.catalogs[0]), PROBED_ROWS)):
                 if not decoder.settled:
@@ -164,10 +162,10 @@ class Index:
     def _catalog_number(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1
 
-    def _placed(self, row: int) -> tuple[Catalog, int]:
+    def _catalog_and_row(self, row: int) -> tuple[Catalog, int]:
         number = self._catalog_number(row)
         return self.catalogs[number], row - self._starts[number]
 
     def _place(self, row: int) -> str:
-        catalog, within = self._placed(row)
+        catalog, within = self._catalog_and_row(row)
         return catalog.place(within)

@@ -17,7 +17,7 @@ from kio_server.engine.cache import lookups
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog
-from kio_server.engine.readers.entries import EntryReader, Stretch
+from kio_server.engine.readers.entries import EntryReader, Selection
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
 from kio_server.engine.readers.windows import windows_in_order
@@ -27,7 +27,7 @@ from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input
 from kio_server.engine.storage.spools import Spool
 from kio_server.engine.tables import versions
-from kio_server.engine.tables.index import Counted, Index
+from kio_server.engine.tables.index import BatchesWithProgress, Index
 
 _POSITION = struct.Struct("<IQ")
 """A cursor is a version and then this: a file's number, and a byte of an archive or a count of entries."""
@@ -125,7 +125,7 @@ class PinnedTable:
         if parts and len(parts) != len(keys):
             raise UsageError(f"{len(keys)} keys came with {len(parts)} parts; give none, or one for each")
         if len(keys) == 1 and not (parts or cursor or self.site.gives_cursors):
-            batch = self.at_hand(keys, detail, skip_missing)
+            batch = self.cached_read(keys, detail, skip_missing)
             if batch is not None and batch.keys:
                 yield batch
                 return
@@ -134,10 +134,10 @@ class PinnedTable:
                 self.index().fetch(keys, parts, detail, skip_missing, _position(cursor)[1])
             )
 
-    def at_hand(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> Batch | None:
+    def cached_read(self, keys: Sequence[bytes], detail: Detail, skip_missing: bool) -> Batch | None:
         """What of `fetch` can be had with no wait. If there is more, the batch has a cursor. Never raises."""
         try:
-            found = self._index.at_hand(keys, detail, skip_missing) if self._index is not None else None
+            found = self._index.cached_read(keys, detail, skip_missing) if self._index is not None else None
         except KioError:
             return None
         if found is None:
@@ -193,7 +193,7 @@ class PinnedTable:
     ) -> Generator[tuple[Batch, int | None], None, None]:
         script = self._open_script(file)
 
-        def stretches(pieces: Iterator[ScriptColumns]) -> Iterator[Stretch]:
+        def selections(pieces: Iterator[ScriptColumns]) -> Iterator[Selection]:
             behind = done
             for columns in numbered(pieces):
                 catalog = ScriptCatalog(self.files, script, columns)
@@ -205,8 +205,8 @@ class PinnedTable:
 
         reader = EntryReader(self.site, decoder, self.ref.permissive, CachePolicy.NOTHING)
         with closing(read_script(script, self.site.limits)) as pieces:
-            for stretch in stretches(pieces):  # no batch waits for the next piece, since a pipe may stall
-                for batch in reader.batches([stretch]):
+            for selection in selections(pieces):  # no batch waits for the next piece, since a pipe may stall
+                for batch in reader.batches([selection]):
                     yield batch, done + reader.done
 
     def _open_script(self, file: TableFile) -> Input:
@@ -267,7 +267,7 @@ class PinnedTable:
             self._pinned = True
         return versions.version_of(self.site.identity, own, list(files.listed.values()))
 
-    def _marked(self, batches: Counted) -> Iterator[Batch]:
+    def _marked(self, batches: BatchesWithProgress) -> Iterator[Batch]:
         return (self._with_cursor(batch, 0, done) for batch, done in batches)
 
     def _with_cursor(self, batch: Batch, number: int, position: int | None) -> Batch:

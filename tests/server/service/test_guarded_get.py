@@ -25,7 +25,7 @@ class Client:
         self._metadata = [("authorization", f"Bearer sesame-{token}")]
 
     def open(self, path):
-        """The table at its version. A first Fetch puts its files at hand."""
+        """The table at its version. A first Fetch opens its files, so that Get can read them."""
         container = pb.CONTAINER_SCP if path.endswith(".scp") else pb.CONTAINER_ARK
         table = pb.Table(container=container, path=path.encode())
         *_, description = self._call("Describe", pb.DescribeRequest(table=table, index=True))

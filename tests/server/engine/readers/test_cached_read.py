@@ -1,4 +1,4 @@
-"""The short way to a few entries gives what the long way does, or leaves them to it."""
+"""A cached read gives the same entries as a fetch, or leaves them to the fetch."""
 
 import math
 import os
@@ -19,7 +19,7 @@ def in_a_cached_folder(page_cache, tmp_path, monkeypatch):
 
 
 def warmed(spec):
-    """An engine's table. A first fetch puts its files at hand."""
+    """Opens a table in the engine, and fetches once so that its files are open."""
     table = open_table([spec], "", None)
     list(table.fetch([b"utt00000"] * 2))
     return table
@@ -31,14 +31,14 @@ def test_it_gives_what_a_fetch_does(tmp_path, name, rows):
     write_table(tmp_path / "x.ark", matrices(9, rows), tmp_path / "x.scp")
     table, keys = warmed(str(tmp_path / name)), [b"utt00008", b"utt00000", b"utt00004", b"utt00008"]
     [fetched] = table.fetch(keys)
-    assert table.at_hand(keys, Detail.VALUES, skip_missing=False) == fetched
+    assert table.cached_read(keys, Detail.VALUES, skip_missing=False) == fetched
 
 
 @pytest.mark.parametrize("count", [2, 30, 256])
 def test_an_answer_of_any_length_is_completed(place, count):
     table = matrices(count, rows=400, cols=80)
     lines = write_table("x.ark", table)
-    lines[1] = lines[1].replace("\n", "[0:9]\n")  # no range is at hand
+    lines[1] = lines[1].replace("\n", "[0:9]\n")  # a cached read takes no range
     table["utt00001"] = table["utt00001"][:10]
     (place.folder / "x.scp").write_text("".join(lines))
     opened = place.open(place.path("x.scp"))
@@ -50,9 +50,9 @@ def test_reads_stay_small_after_a_large_entry(tmp_path):
     table = matrices(256, rows=400) | {"large": np.ones((4000, 80), np.float32)}
     (tmp_path / "x.scp").write_text("".join(write_table(tmp_path / "x.ark", table)[::-1]))
     opened, keys = warmed(str(tmp_path / "x.scp")), [key.encode() for key in table]
-    assert opened.at_hand([b"large"], Detail.VALUES, False).keys == [b"large"]
+    assert opened.cached_read([b"large"], Detail.VALUES, False).keys == [b"large"]
     for _ in range(60):
-        batch = opened.at_hand(keys[:100], Detail.VALUES, False)
+        batch = opened.cached_read(keys[:100], Detail.VALUES, False)
         assert sum(len(view.obj) for view in batch.data) <= MESSAGE_BYTES
     assert len(batch) == 100
 

@@ -99,7 +99,7 @@ class Decoder:
         return self.form
 
     def finish(self, batch: Batch) -> Batch:
-        """Names the batch's kind, and takes off what was not asked for."""
+        """Sets the batch's kind, and removes the values or shapes that were not asked for."""
         batch.kind = self.kind
         if self._undecided and self.settled and kind_named(self.kind).rank == 1:
             batch.cols = [1] * len(batch)

@@ -1,4 +1,4 @@
-"""Showing a codec as much of an input as it needs, and no more than the input or the limits allow."""
+"""Reads as much of an input as a codec needs, and no more than the limits allow."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def status_of(status: os.stat_result) -> Status:
 
 
 class Descriptor:
-    """Closes when its last user lets go, so the cache can drop one that another thread is reading."""
+    """Is closed with its last reference, so the cache can drop one that another thread is reading."""
 
     __slots__ = ("number",)
 

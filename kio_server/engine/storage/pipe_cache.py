@@ -59,7 +59,7 @@ class CachePolicy(IntEnum):
 
 
 class PipeCache:
-    """Runs a command once for all the segments of its output, as long as the files that it names stay."""
+    """Runs a command once for all the segments of its output, until a file that it names changes."""
 
     def __init__(self, limits: Limits) -> None:
         self._cache = Cache[Buffered]("recordings", limits.max_recording_bytes)

@@ -1,4 +1,4 @@
-"""A writer's hold on its target: the lock, and the hidden files beside it.
+"""The lock that a writer takes on its target, and the hidden files beside that target.
 
 Every name is taken relative to a descriptor of the folder, and no symlink is followed, so nothing that is
 swapped in later leads anywhere else.
@@ -22,7 +22,7 @@ _LONGEST_STEM = 240
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EBADF)
 
 
-class Claim:
+class TargetClaim:
     """Its methods raise OSError."""
 
     def __init__(self, site: Site, name: str, path: bytes) -> None:
@@ -119,7 +119,7 @@ class Claim:
                 if isinstance(error, BlockingIOError):
                     raise BusyError(f"{self.name} is being written by another writer") from None
                 raise
-        # A holder removes the file as it lets go, and a lock on a removed file keeps nobody out.
+        # A writer removes the file when it releases the lock, and a lock on a removed file keeps nobody out.
         if self.is_file(self._lock_name, lock):
             self._lock = lock
 

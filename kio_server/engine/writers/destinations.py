@@ -15,7 +15,7 @@ from kio_server.engine.writers.staged import StagedFile
 from kio_server.engine.writers.wxfilenames import open_output
 
 _MOST_LOCKED = 16
-"""A lock takes descriptors, and a list may name a million files. The earlier ones wait without."""
+"""A lock takes descriptors, and a list may name a million files. So only the latest stay locked."""
 
 
 class Destinations(Layout):

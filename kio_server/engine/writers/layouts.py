@@ -60,7 +60,7 @@ class SingleObject(_OneOutput):
         super().publish(final)
 
 
-class Archive(_OneOutput):
+class ArchiveOnly(_OneOutput):
     def write(self, batch: Batch) -> None:
         self._append(batch)
 
@@ -71,7 +71,7 @@ class Archive(_OneOutput):
         return sizes
 
 
-class ArchiveWithScript(Archive):
+class ArchiveWithScript(ArchiveOnly):
     def __init__(self, site: Site, encoder: Encoder, ark: str, scp: str) -> None:
         _check_pair(site, ark, scp)
         super().__init__(site, encoder, ark)

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 
 from kio_client.core.errors import DataError
 from kio_client.core.keys import to_bytes, to_text
-from kio_server.engine.writers.claims import Claim, sync
+from kio_server.engine.writers.claims import TargetClaim, sync
 from kio_server.engine.writers.outputs import naming, write_all
 
 _NOTE_VERSION = 1
@@ -26,7 +26,7 @@ _LONGEST_NOTE = 1 << 16
 
 
 @contextmanager
-def replacing(ark: Claim, scp: Claim) -> Iterator[None]:
+def replacing(ark: TargetClaim, scp: TargetClaim) -> Iterator[None]:
     """Surrounds steps 3 and 4. If they fail it puts the old archive back, and `recover` does the rest."""
     with naming(ark.name):
         old = ark.status(ark.target)
@@ -60,7 +60,7 @@ def replacing(ark: Claim, scp: Claim) -> Iterator[None]:
         ark.remove(ark.old)
 
 
-def recover(scp: Claim) -> None:
+def recover(scp: TargetClaim) -> None:
     """If a replacement was cut short, puts in place the script that belongs to the archive as it is."""
     if scp.status(scp.note) is None or scp.status(scp.target):
         return

@@ -14,19 +14,19 @@ from kio_client.core.errors import UsageError
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers.destinations import Destinations
 from kio_server.engine.writers.encoder import Encoder
-from kio_server.engine.writers.layouts import Archive, ArchiveWithScript, Layout, SingleObject
+from kio_server.engine.writers.layouts import ArchiveOnly, ArchiveWithScript, Layout, SingleObject
 
 
 def create(site: Site, target: Target) -> Sink:
     """Claims the target. Raises UsageError, AccessError, or BusyError if another writer holds it."""
-    return _Sink(_layout(site, target), target.kind)
+    return _LayoutSink(_layout(site, target), target.kind)
 
 
 def _layout(site: Site, target: Target) -> Layout:
     encoder = Encoder(target, site.limits)
     match target.ark, target.scp, target.object:
         case str(ark), None, None:
-            return Archive(site, encoder, ark)
+            return ArchiveOnly(site, encoder, ark)
         case str(ark), str(scp), None:
             return ArchiveWithScript(site, encoder, ark, scp)
         case None, str(scp), None:
@@ -36,8 +36,8 @@ def _layout(site: Site, target: Target) -> Layout:
     raise UsageError("a target is an ark, an ark and an scp, an scp, or an object")
 
 
-class _Sink:
-    """Any thread may abort it, and then waits for the call that is under way. Letting go of it aborts it."""
+class _LayoutSink:
+    """Any thread may abort it, and waits for the call in progress. Garbage collection also aborts it."""
 
     def __init__(self, layout: Layout, kind: str) -> None:
         self._layout = layout

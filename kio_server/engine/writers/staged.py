@@ -18,14 +18,14 @@ from kio_client.core.errors import AccessError, BusyError, ChangedError, KioErro
 from kio_server.engine.storage.close_on_fork import CloseOnFork
 from kio_server.engine.storage.files import Stamp, stamp_of
 from kio_server.engine.writers import pairs
-from kio_server.engine.writers.claims import Claim, sync
+from kio_server.engine.writers.claims import TargetClaim, sync
 from kio_server.engine.writers.outputs import Output, naming, write_all
 
 _COPY_BYTES = 1 << 20
 
 
-class _Twin:
-    """One of the files that take turns."""
+class _HiddenCopy:
+    """One of the two files that are written and published in turn."""
 
     def __init__(self, descriptor: CloseOnFork) -> None:
         self.descriptor = descriptor
@@ -42,27 +42,27 @@ class _Twin:
 
 
 class StagedFile(Output):
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: TargetClaim) -> None:
         super().__init__(claim.name, claim.name.endswith(".gz"))
         self.claim = claim
-        self._draft: _Twin | None = None
-        self._shown: _Twin | None = None
-        self._spare: _Twin | None = None
+        self._draft: _HiddenCopy | None = None
+        self._published: _HiddenCopy | None = None
+        self._spare: _HiddenCopy | None = None
         claim.acquire()
         try:
-            self._tidy()
-            self._draft = self._blank()
+            self._clean_up()
+            self._draft = self._create_empty()
         except BaseException:
             self.close()
             raise
 
     @property
     def is_published(self) -> bool:
-        return self._shown is not None
+        return self._published is not None
 
     def park(self) -> None:
         """Gives up the descriptors of a sealed file, and so its lock. It can still be published or closed."""
-        self._close_twins()
+        self._close_copies()
         self.claim.release()
 
     def check(self) -> None:
@@ -84,11 +84,11 @@ class StagedFile(Output):
     def close(self) -> None:
         with suppress(OSError, KioError):
             self.check()
-        self._close_twins()
+        self._close_copies()
         self._draft = None
         if self.claim.is_held:
             with suppress(OSError, KioError):
-                self._tidy()
+                self._clean_up()
         self.claim.release()
 
     def _write(self, pieces: Sequence[Buffer]) -> None:
@@ -105,17 +105,17 @@ class StagedFile(Output):
             return
         self.check()
         claim = self.claim
-        if self._shown and not final:
+        if self._published and not final:
             claim.link_target(claim.spare)
         claim.rename(claim.new, claim.target)
-        self._draft, self._shown, self._spare = None, self._draft, self._shown
+        self._draft, self._published, self._spare = None, self._draft, self._published
         claim.sync()
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         pairs.recover(self.claim)
         self.claim.sweep()
 
-    def _blank(self) -> _Twin:
+    def _create_empty(self) -> _HiddenCopy:
         """An empty file with the target's permissions, and its owner as far as we may give it."""
         claim = self.claim
         old = claim.status(claim.target)
@@ -133,26 +133,26 @@ class StagedFile(Output):
                     os.fchown(descriptor.number, *owner)
             if os.fstat(descriptor.number).st_mode & 0o777 != mode:
                 os.fchmod(descriptor.number, mode)
-        return _Twin(descriptor)
+        return _HiddenCopy(descriptor)
 
-    def _resumed(self) -> _Twin:
+    def _resumed(self) -> _HiddenCopy:
         """A hidden file that holds what the target does."""
-        claim, shown, spare, self._spare = self.claim, self._shown, self._spare, None
-        assert shown
+        claim, published, spare, self._spare = self.claim, self._published, self._spare, None
+        assert published
         status = claim.status(claim.spare)
-        # With a second link it has become somebody's snapshot, which must not grow.
+        # A file with a second hard link is somebody's backup, which must not grow.
         if spare and status and status.st_nlink == 1 and spare.matches(status):
             claim.rename(claim.spare, claim.new)
             draft = spare
         else:
             claim.remove(claim.spare)
-            draft = self._blank()
-        while data := os.pread(shown.descriptor.number, _COPY_BYTES, draft.size):
+            draft = self._create_empty()
+        while data := os.pread(published.descriptor.number, _COPY_BYTES, draft.size):
             draft.append([data])
-        if not shown.matches(os.fstat(shown.descriptor.number)):
+        if not published.matches(os.fstat(published.descriptor.number)):
             raise ChangedError(f"{self.name} was changed by another program after it was flushed")
         return draft
 
-    def _close_twins(self) -> None:
-        for twin in filter(None, (self._draft, self._shown, self._spare)):
-            twin.descriptor.close()
+    def _close_copies(self) -> None:
+        for copy in filter(None, (self._draft, self._published, self._spare)):
+            copy.descriptor.close()

@@ -11,7 +11,7 @@ from kio_client.core.specifiers import is_url
 from kio_server.engine.storage.filenames import Filename, parse_output
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input
-from kio_server.engine.writers.claims import Claim
+from kio_server.engine.writers.claims import TargetClaim
 from kio_server.engine.writers.in_place import DescriptorOutput, PipeOutput
 from kio_server.engine.writers.outputs import Output, naming
 from kio_server.engine.writers.staged import StagedFile
@@ -36,7 +36,7 @@ def open_output(site: Site, name: str, script: Input | None = None) -> Output:
             raise AccessError(
                 "a server writes to no command and not to its stdout; name a file under its root"
             )
-        return StagedFile(Claim(site, name, site.output_path(name, script)))
+        return StagedFile(TargetClaim(site, name, site.output_path(name, script)))
 
 
 def _in_place(site: Site, folder: bytes, filename: Filename) -> Output | None:

@@ -126,14 +126,14 @@ def _read(
     """Reads in blocks, so that memory follows the samples that are there and not what the header claims."""
     import soundfile
 
-    class Stream(soundfile.SoundFile):  # type: ignore[misc]
+    class Unseekable(soundfile.SoundFile):  # type: ignore[misc]
         def seekable(self) -> bool:
             # Or soundfile seeks after each read, which fails at the end of a FLAC of unknown length.
             return False
 
     blocks, size = [], 0
     try:
-        with Stream(file) as stream:
+        with Unseekable(file) as stream:
             if first:
                 stream.seek(first)
             while len(block := stream.read(min(_BLOCK // stream.channels, most), dtype.name, always_2d=True)):

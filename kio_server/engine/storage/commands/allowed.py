@@ -17,7 +17,7 @@ from kio_client.core.errors import AccessError, CommandError
 from kio_client.core.keys import quoted, to_bytes, to_text
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.commands.output import CommandOutput
-from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
+from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.sources import Stream
 
@@ -54,7 +54,7 @@ class AllowedCommands:
         while not self._slots.acquire(timeout=0.05):
             cancellation.check()
         try:
-            launch = Launch(command, lines, folder, environment, attended=False)
+            launch = Launch(command, lines, folder, environment, inherits_stdio=False)
             return _LimitedOutput(launch, self._limits, self._slots.release)
         except BaseException:
             self._slots.release()
@@ -111,7 +111,7 @@ class _LimitedOutput(CommandOutput):
 
 
 def _watch(
-    pipeline: Pipeline,
+    pipeline: RunningCommand,
     seconds: float,
     over: threading.Event,
     late: threading.Event,

@@ -7,7 +7,7 @@ import select
 import weakref
 
 from kio_client.core.errors import UsageError
-from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
+from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand
 from kio_server.engine.storage.sources import Stream
 
 _LARGEST_READ = 1 << 20
@@ -15,11 +15,11 @@ _LARGEST_READ = 1 << 20
 
 
 class CommandOutput(Stream):
-    """Ends well only if every program did. Closing it, or letting go of it, ends them."""
+    """Ends well only if every program did. Closing it or garbage collection ends them."""
 
     def __init__(self, launch: Launch) -> None:
         self.name = f"{launch.command} |"
-        self._pipeline = Pipeline(launch)
+        self._pipeline = RunningCommand(launch)
         self._closer = weakref.finalize(self, self._pipeline.close)
         self._ended_well = False
 

@@ -31,11 +31,11 @@ class Launch(NamedTuple):
     stages: Sequence[Sequence[bytes]]
     folder: bytes
     environment: Mapping[bytes, bytes] | None = None
-    attended: bool = True
+    inherits_stdio: bool = True
     """The programs are the user's own: they get our stdin, and their logs are passed on to our stderr."""
 
 
-class Pipeline:
+class RunningCommand:
     def __init__(self, launch: Launch, *, fed: bool = False) -> None:
         """`end` is the last program's stdout, or with `fed` the first one's stdin. It does not block."""
         self.name = f"the command {quoted(launch.command)}"
@@ -49,7 +49,7 @@ class Pipeline:
             with no_fork, ExitStack() as theirs:
                 self._log, log = _pipe(theirs, we_write=False)
                 self.end, far_end = _pipe(theirs, we_write=fed)
-                source = far_end if fed else None if launch.attended else subprocess.DEVNULL
+                source = far_end if fed else None if launch.inherits_stdio else subprocess.DEVNULL
                 for words in launch.stages[:-1]:
                     following, outlet = os.pipe()
                     theirs.callback(os.close, following)
@@ -151,7 +151,7 @@ class Pipeline:
             self._log.close()
         self._tail = (self._tail + text)[-_TAIL_BYTES:]
         with suppress(OSError):
-            while text and self._launch.attended:
+            while text and self._launch.inherits_stdio:
                 text = text[os.write(2, text) :]
 
 

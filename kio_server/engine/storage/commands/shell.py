@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kio_client.core.keys import to_bytes
 from kio_server.engine.storage.commands.output import CommandOutput
-from kio_server.engine.storage.commands.pipeline import Launch, Pipeline
+from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand
 from kio_server.engine.storage.sources import Stream
 
 
@@ -13,9 +13,9 @@ def read_shell(command: str, folder: bytes) -> Stream:
     return CommandOutput(_launch(command, folder))
 
 
-def write_shell(command: str, folder: bytes) -> Pipeline:
+def write_shell(command: str, folder: bytes) -> RunningCommand:
     """The running command, whose `end` is its stdin."""
-    return Pipeline(_launch(command, folder), fed=True)
+    return RunningCommand(_launch(command, folder), fed=True)
 
 
 def _launch(command: str, folder: bytes) -> Launch:

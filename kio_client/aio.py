@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterat
 from typing import Any, Generic, TypeVar
 
 from kio_client.core import threads
-from kio_client.core.backend import Batches, Detail
+from kio_client.core.backend import Batches
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike
@@ -27,6 +27,8 @@ from kio_client.values.types import CompressionMethod
 __all__ = ["Reader", "Table", "Writer", "create", "load", "open", "read", "save"]
 
 _Handle = TypeVar("_Handle", "Table", "Writer")
+_Unpacked = tuple[list[Entry], int]
+"""A batch's entries, and how many it skipped."""
 
 
 def read(rspecifier: Specifiers, kind: str | None = None, *, options: Options | None = None) -> Reader:
@@ -83,7 +85,7 @@ class Reader:
     def __init__(self, batches: Batches, cast: bool) -> None:
         self.skipped = 0
         """How many entries the `p` option has left out so far."""
-        self._ahead: threads.Ahead[tuple[list[Entry], int]] | None = threads.Ahead(_unpacked(batches, cast))
+        self._prefetcher: threads.Prefetcher[_Unpacked] | None = threads.Prefetcher(_unpacked(batches, cast))
         self._entries: Iterator[Entry] = iter(())
 
     def __aiter__(self) -> Reader:
@@ -91,22 +93,22 @@ class Reader:
 
     async def __anext__(self) -> Entry:
         while (entry := next(self._entries, None)) is None:
-            if (ahead := self._ahead) is None:
+            if (prefetcher := self._prefetcher) is None:
                 raise UsageError("the reader is closed")
-            coming = ahead.coming()
-            await asyncio.wait([coming])
-            if self._ahead is not None and coming is ahead.coming():  # or another task has taken it
-                if (unpacked := coming.result()) is None:
+            pending = prefetcher.pending()
+            await asyncio.wait([pending])
+            if self._prefetcher is not None and pending is prefetcher.pending():  # or another task took it
+                if (unpacked := pending.result()) is None:
                     raise StopAsyncIteration
                 self._entries = iter(unpacked[0])
                 self.skipped += unpacked[1]
-                ahead.advance()
+                prefetcher.advance()
         return entry
 
     async def close(self) -> None:
-        if self._ahead is not None:
-            self._ahead.close()
-        self._ahead, self._entries = None, iter(())
+        if self._prefetcher is not None:
+            self._prefetcher.close()
+        self._prefetcher, self._entries = None, iter(())
 
     aclose = close
 
@@ -117,8 +119,7 @@ class Reader:
         await self.close()
 
 
-def _unpacked(batches: Batches, cast: bool) -> Generator[tuple[list[Entry], int], None, None]:
-    """Each batch's entries, and how many it skipped."""
+def _unpacked(batches: Batches, cast: bool) -> Generator[_Unpacked, None, None]:
     try:
         for batch in batches:
             entries: list[Entry] = []
@@ -158,7 +159,7 @@ class Table:
         return await threads.run(self._table.shapes)
 
     def items(self) -> Reader:
-        return Reader(self._table._scan(Detail.VALUES), cast=bool(self._table._kind))
+        return Reader(*lookup.stream(self._table))
 
     def __len__(self) -> int:
         """Known since the table was opened. With the `p` option it blocks; use `len(await table.keys())`."""

@@ -8,7 +8,7 @@ from kio_client.compat.handle import Handle
 from kio_client.compat.lists import AS_LIST
 from kio_client.compat.preload import copier, lookups_before_preload, preload
 from kio_client.core.specifiers import PathLike
-from kio_client.tables.lookup import Table
+from kio_client.tables.lookup import Table, opened
 from kio_client.tables.lookup import open as open_table
 
 _V = TypeVar("_V", covariant=True)
@@ -26,7 +26,7 @@ class RandomAccessReader(Handle, Generic[_V]):
         self.close()
         if rspecifier:
             table = open_table(rspecifier, self._kind.name)
-            self._lookups_left = lookups_before_preload(table._table, self._kind)
+            self._lookups_left = lookups_before_preload(opened(table), self._kind)
             self._table: Table | None = table
 
     @property
@@ -64,5 +64,5 @@ class RandomAccessReader(Handle, Generic[_V]):
         self._lookups_left -= 1
         if self._lookups_left < 0:
             self._lookups_left = float("inf")
-            preloaded.update(preload(table._table, self._kind))
+            preloaded.update(preload(opened(table), self._kind))
         return table

@@ -1,4 +1,4 @@
-"""Checks of what users pass, so that a slip fails at the call and not in the middle of an epoch."""
+"""Checks of what users pass, so that a mistake fails at the call and not in the middle of an epoch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the client asks of the place where tables lie. It has two implementations: the engine, and gRPC.
+"""The interface between the client and its tables. It has two implementations: the engine, and gRPC.
 
 Paths here are a backend's own: a Kaldi filename for the engine, what follows the host for a server.
 """
@@ -71,7 +71,7 @@ class FileInfo(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """What reading one entry in full has shown. tables.proto describes the fields, as it does the next."""
+    """The result of checking one entry. tables.proto describes its fields, and those of Findings."""
 
     key: bytes
     position: int = 0
@@ -146,7 +146,7 @@ class Backend(Protocol):
         """Raises ChangedError, now or on first use, if `version` is given and the files differ from it."""
 
     def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
-        """What is found of every entry, in file order. The values stay where they lie."""
+        """Checks every entry, in file order, without transferring the values."""
 
     def load(self, path: str, kind: str) -> Batch:
         """A single object, as one entry with an empty key."""

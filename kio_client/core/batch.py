@@ -28,7 +28,7 @@ BATCH_BYTES = 1 << 20
 MESSAGE_BYTES = 2 * BATCH_BYTES
 """The most payload in a message. With its keys, it stays under gRPC's default limit of 4 MiB."""
 FEW_KEYS = 256
-"""The most keys that are looked up the short way, which a server does on its event loop."""
+"""The most keys in a lookup that tries the page cache first, which a server does on its event loop."""
 
 
 class Encoding(IntEnum):

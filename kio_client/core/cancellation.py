@@ -1,4 +1,4 @@
-"""Telling blocking work in a thread that nobody waits for it any more.
+"""Cancellation of blocking work that runs in a thread.
 
 Whoever runs the work sets `abandoned`. Whatever can wait for long (a pipe, a retry) looks at it as it waits.
 """

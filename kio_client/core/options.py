@@ -1,4 +1,4 @@
-"""How a client reaches a server: credentials and patience."""
+"""How a client reaches a server: credentials and timeouts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Options:
     retry_timeout: float = 60.0
     """Seconds to go on trying when a stream or an open table loses its replicas, or they are overloaded."""
     silence_timeout: float = 10.0
-    """Seconds without a word after which a server counts as lost. A busy one speaks four times a second."""
+    """Seconds of silence after which a server counts as lost. A busy one sends four heartbeats a second."""
 
     def __post_init__(self) -> None:
         if not (self.connect_timeout >= 0 and self.retry_timeout >= 0 and self.silence_timeout >= 0.5):

@@ -106,25 +106,25 @@ async def run(work: Callable[[], _T]) -> _T:
         raise
 
 
-class Ahead(Generic[_T]):
+class Prefetcher(Generic[_T]):
     """A generator that runs in threads, one item ahead of its consumer. It must not yield None."""
 
     def __init__(self, items: Generator[_T, None, None]) -> None:
         self._items = items
         self._job = Job()
-        self._coming: asyncio.Future[_T | None] | None = None
+        self._pending: asyncio.Future[_T | None] | None = None
         self._closed = False
 
-    def coming(self) -> asyncio.Future[_T | None]:
-        """The next item, or None at the end. It stays the next until `advance`."""
-        if self._coming is None:
+    def pending(self) -> asyncio.Future[_T | None]:
+        """The next item, or None at the end. The same future is returned until `advance` is called."""
+        if self._pending is None:
             items = self._items
-            self._coming = self._job.start(lambda: next(items, None))
-        return self._coming
+            self._pending = self._job.start(lambda: next(items, None))
+        return self._pending
 
     def advance(self) -> None:
-        self._coming = None
-        self.coming()
+        self._pending = None
+        self.pending()
 
     def close(self) -> None:
         if not self._closed:

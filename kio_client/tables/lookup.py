@@ -113,8 +113,15 @@ class Table(Mapping[str, Any]):
     def _scan(self, detail: Detail) -> Batches:
         return self._table.scan(detail)
 
-    def _entries(self) -> Reader:
-        return Reader(self._scan(Detail.VALUES), bool(self._kind))
+
+def opened(table: Table) -> OpenTable:
+    """The backend's table, for kio's own modules. Raises UsageError if it is closed."""
+    return table._table
+
+
+def stream(table: Table) -> tuple[Batches, bool]:
+    """The arguments of a Reader, sync or async, of all of the table's entries."""
+    return table._scan(Detail.VALUES), bool(table._kind)
 
 
 def shapes_of(batch: Batch) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -126,11 +133,11 @@ class _Items(ItemsView[str, Any]):
     _mapping: Table
 
     def __iter__(self) -> Iterator[Entry]:
-        return self._mapping._entries()
+        return Reader(*stream(self._mapping))
 
 
 class _Values(ValuesView[Any]):
     _mapping: Table
 
     def __iter__(self) -> Iterator[Any]:
-        return (value for _, value in self._mapping._entries())
+        return (value for _, value in Reader(*stream(self._mapping)))

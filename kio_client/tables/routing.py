@@ -70,7 +70,7 @@ def browse(path: PathLike, options: Options | None) -> list[FileInfo]:
 
 
 def route_target(spec: WriteSpecifier, options: Options | None) -> Callable[[str], Sink]:
-    """Fixes the place, working directory included. The result claims it, once the kind is known."""
+    """Resolves the target now, against the working directory. Call the result with the kind to open it."""
     names = [name for name in (spec.ark, spec.scp) if name is not None]
     if len({parse_url(name)[:2] if is_url(name) else None for name in names}) > 1:
         raise UsageError(f"{spec.ark} and {spec.scp} are published together, so they must be on one machine")

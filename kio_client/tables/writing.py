@@ -83,7 +83,7 @@ class Writer:
         A key or a value that cannot be stored raises BadValueError, and the writer goes on without it.
         Any other error ends the writer; it may concern an earlier entry, since entries travel in batches.
         """
-        pack_one = self._pack or self._settle(key, value)
+        pack_one = self._pack or self._infer_kind(key, value)
         self._buffer.add(key, value, pack_one)
 
     __setitem__ = write
@@ -114,7 +114,7 @@ class Writer:
     def __repr__(self) -> str:
         return f"<Writer of {self._buffer.wspecifier!r}{'' if self._buffer.is_open else ', closed'}>"
 
-    def _settle(self, key: str | bytes, value: object) -> Packer:
+    def _infer_kind(self, key: str | bytes, value: object) -> Packer:
         checked(key)  # An entry that is refused must not settle the kind.
         kind = kind_of(value, self._compression is not None)
         pack(kind, value, self._compression)

@@ -1,4 +1,4 @@
-"""The small types of `_backend`, to protobuf and back. Both ends use this, so they cannot disagree."""
+"""The small types of core/backend.py, to protobuf and back. Both ends use this, so they cannot disagree."""
 
 from __future__ import annotations
 

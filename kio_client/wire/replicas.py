@@ -1,6 +1,6 @@
 """Which replica gets a call, and what happens when it fails.
 
-- Calls go round the replicas. One that was lost is left out for a while, longer each time.
+- Calls go to the replicas in turn. One that was lost is left out for a while, longer each time.
 - A replica whose files are missing, unreadable or another version is not asked again in that call.
 - When every replica has failed the call backs off and tries again, for as long as the options allow.
 """
@@ -29,28 +29,28 @@ _T = TypeVar("_T")
 _log = logging.getLogger("kio")
 _DNS_SECONDS = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_FIRST_REST, _LONGEST_REST = 2.0, 120.0
+_FIRST_COOLDOWN, _LONGEST_COOLDOWN = 2.0, 120.0
 _jitter = random.SystemRandom()  # ranks seed `random` alike, and must not retry in step
 
 
 @dataclass
-class _Record:
+class _Health:
     """What this process knows of an address."""
 
     answered: bool = False
-    rest: float = 0.0
-    resting_until: float = 0.0
+    cooldown: float = 0.0
+    avoid_until: float = 0.0
 
-    def note_answer(self) -> None:
-        self.answered, self.rest, self.resting_until = True, 0.0, 0.0
+    def note_response(self) -> None:
+        self.answered, self.cooldown, self.avoid_until = True, 0.0, 0.0
 
     def note_loss(self, cost: float) -> None:
-        """A loss that was slow to show is not risked again soon."""
-        self.rest = min(max(2 * self.rest, _FIRST_REST, 5 * cost), _LONGEST_REST)
-        self.resting_until = time.monotonic() + self.rest
+        """`cost` is the seconds that it took to notice the loss. The more, the longer it is avoided."""
+        self.cooldown = min(max(2 * self.cooldown, _FIRST_COOLDOWN, 5 * cost), _LONGEST_COOLDOWN)
+        self.avoid_until = time.monotonic() + self.cooldown
 
 
-_records: dict[Address, _Record] = {}
+_health: dict[Address, _Health] = {}
 _resolved: dict[Host, tuple[float, list[str]]] = {}
 _turns = itertools.count()
 
@@ -83,40 +83,42 @@ class Replicas:
             ]
             for address in self._ordered(addresses, in_order):
                 self.retries += bool(failures)
-                channel, record = channel_to(address, self._options), _records[address]
-                heard = time.monotonic()
+                channel, health = channel_to(address, self._options), _health[address]
+                last_response = time.monotonic()
                 try:
-                    with closing(self._across_forks(attempt, channel)) as answers:
-                        for answer in answers:
-                            record.note_answer()
+                    with closing(self._across_forks(attempt, channel)) as responses:
+                        for response in responses:
+                            health.note_response()
                             pinned, since, pause = True, None, _FIRST_PAUSE
-                            yield answer
-                            heard = time.monotonic()
+                            yield response
+                            last_response = time.monotonic()
                     return
                 except Lost as cause:
                     _log.info("%s: %s", address, cause)
                     discard(channel)
-                    record.note_loss(time.monotonic() - heard)
+                    health.note_loss(time.monotonic() - last_response)
                     failures[address] = cause
                 except UnavailableError as overload:
                     failures[address], pinned = overload, True
                 except (ChangedError, MissingFileError, StorageError) as refusal:
                     failures[address] = refusals[address] = refusal
-                # Silence uses up patience. The time that a live server spent on the call does not.
+                # Silence counts against the timeout, but the time that a live server worked does not.
                 silence = self._options.silence_timeout if isinstance(failures[address], Silent) else 0
                 since = since or time.monotonic() - silence
 
             since = since or time.monotonic()
-            patience = self._options.retry_timeout
+            timeout = self._options.retry_timeout
             left = (
                 since
-                + (patience if pinned else min(patience, self._options.connect_timeout))
+                + (timeout if pinned else min(timeout, self._options.connect_timeout))
                 - time.monotonic()
             )
-            # Next to a replica with other data, one that is known to be good is worth waiting for.
+            # If some replicas have another version, wait for one that has answered before.
             changed = all(isinstance(refusal, ChangedError) for refusal in refusals.values())
-            hope = changed and any(_records[each].answered for each in addresses if each not in refusals)
-            if left <= 0 or (refusals and not hope):
+            worth_waiting = changed and any(
+                _health[each].answered for each in addresses if each not in refusals
+            )
+            if left <= 0 or (refusals and not worth_waiting):
                 raise _failure(failures, refusals, time.monotonic() - since)
             cancellation.sleep(min(pause * _jitter.uniform(0.5, 1.5), left))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -141,12 +143,12 @@ class Replicas:
 
     def _ordered(self, addresses: list[Address], in_order: bool) -> list[Address]:
         now = time.monotonic()
-        ready = [each for each in addresses if _records.setdefault(each, _Record()).resting_until <= now]
-        resting = sorted(
-            (each for each in addresses if each not in ready), key=lambda each: _records[each].rest
+        ready = [each for each in addresses if _health.setdefault(each, _Health()).avoid_until <= now]
+        avoided = sorted(
+            (each for each in addresses if each not in ready), key=lambda each: _health[each].cooldown
         )
         turn = 0 if in_order or len(ready) < 2 else (next(_turns) + os.getpid()) % len(ready)
-        return ready[turn:] + ready[:turn] + resting
+        return ready[turn:] + ready[:turn] + avoided
 
 
 def _ips(host: Host, fresh: bool) -> list[str]:
@@ -175,4 +177,4 @@ def _failure(
 
 def _was_up(address: Address | Host) -> bool:
     """`localhost` often has an IPv6 address on which nothing listens. That is not worth a mention."""
-    return not (isinstance(address, Address) and address.ip == "::1" and not _records[address].answered)
+    return not (isinstance(address, Address) and address.ip == "::1" and not _health[address].answered)

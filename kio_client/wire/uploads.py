@@ -22,7 +22,7 @@ class Upload:
         self._channel = channel
         self._name = target.ark or target.scp or target.object
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
-        self._answers = channel.call("Write", iter(self._requests.get, None))
+        self._responses = channel.call("Write", iter(self._requests.get, None))
         self._sent = self._done = 0
         self._send(pb.WriteRequest(target=messages.target_to_wire(target)).SerializeToString(), 0)
 
@@ -41,11 +41,11 @@ class Upload:
         """Waits for the server to let go of the target, so that it can be written again at once."""
         self._requests.put(None)
         with suppress(Lost, KioError):
-            for _ in self._answers:
+            for _ in self._responses:
                 pass
 
     def __del__(self) -> None:
-        self._hang_up()
+        self._end_call()
 
     def _step(self, request: bytes, unanswered: int, outcome: str) -> None:
         try:
@@ -61,13 +61,13 @@ class Upload:
         self._sent += 1
         try:
             while self._sent - self._done > unanswered:
-                if (answer := next(self._answers, None)) is None:
+                if (response := next(self._responses, None)) is None:
                     raise Lost("the call has ended")
-                self._done = pb.WriteResponse.FromString(answer).done
+                self._done = pb.WriteResponse.FromString(response).done
         except BaseException:
-            self._hang_up()
+            self._end_call()
             raise
 
-    def _hang_up(self) -> None:
+    def _end_call(self) -> None:
         self._requests.put(None)
-        self._answers.close()
+        self._responses.close()

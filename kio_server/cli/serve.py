@@ -13,10 +13,10 @@ from kio_client.core.errors import UsageError
 from kio_client.core.specifiers import Host
 from kio_server.cli import settings as sources
 from kio_server.cli import terminal
-from kio_server.cli.settings import Settings
+from kio_server.cli.settings import ServeSettings
 
 if TYPE_CHECKING:
-    from kio_server.service.server import Node
+    from kio_server.service.server import ServerSetup
 
 _log = logging.getLogger("kio")
 
@@ -34,22 +34,22 @@ def serve(**flags: Any) -> None:
     logs.configure(settings.log_format, settings.log_level)
     if flags["tls_cert"] is None and os.environ.get("KIO_TLS_CERT"):
         _log.info("the certificate is KIO_TLS_CERT's. If that is meant for clients, pass --tls-cert")
-    node = _node(settings)
+    setup = _setup(settings)
 
     def announce() -> None:
-        address = Host(settings.host.strip("[]"), node.port.address.port)
-        terminal.show(f"serving {settings.root} at {'kios' if node.tls else 'kio'}://{address}")
+        address = Host(settings.host.strip("[]"), setup.port.address.port)
+        terminal.show(f"serving {settings.root} at {'kios' if setup.tls else 'kio'}://{address}")
         sys.stdout.flush()
 
-    workers.run(node, settings.workers, announce)
+    workers.run(setup, settings.workers, announce)
 
 
-def _node(settings: Settings) -> Node:
+def _setup(settings: ServeSettings) -> ServerSetup:
     """Finds every mistake before anything listens."""
     from kio_server.engine.storage.sites.served import ServedSite
     from kio_server.service import ports
-    from kio_server.service.access import Gate
-    from kio_server.service.server import Node
+    from kio_server.service.access import Authenticator
+    from kio_server.service.server import ServerSetup
     from kio_server.service.tls import read_tls
     from kio_server.service.tokens import read_tokens
 
@@ -57,7 +57,7 @@ def _node(settings: Settings) -> Node:
     tls = read_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
     address = ports.resolve(Host(settings.host.strip("[]"), settings.port))
     if not address.is_loopback:
-        _guard(settings)
+        _check_exposure(settings)
     site = ServedSite(
         settings.root,
         also=settings.also,
@@ -67,16 +67,17 @@ def _node(settings: Settings) -> Node:
         limits=settings.limits,
         secrets=filter(None, (settings.token_file, settings.tls_key, settings.config)),
     )
-    gate = Gate(site, tokens)
+    authenticator = Authenticator(site, tokens)
     port = ports.Port(address, shared=settings.workers > 1)
     listener = None
     if settings.metrics_port is not None:
         listener = ports.listen(address._replace(port=settings.metrics_port), "--metrics-port")
         _log.info("metrics are at http://%s/metrics", Host(*listener.getsockname()[:2]))
-    return Node(gate, settings.limits, port, tls, listener, settings.drain_seconds)
+    return ServerSetup(authenticator, settings.limits, port, tls, listener, settings.drain_seconds)
 
 
-def _guard(settings: Settings) -> None:
+def _check_exposure(settings: ServeSettings) -> None:
+    """A server that listens beyond loopback must check its callers, unless --insecure is given."""
     if not (settings.token_file or settings.tls_client_ca):
         risk = f"anyone who can reach {settings.host} may read {settings.root}"
         if not settings.insecure:

@@ -18,8 +18,8 @@ import click
 
 from kio_client.core.errors import UsageError, from_os_error
 from kio_client.core.specifiers import DEFAULT_PORT
-from kio_server.cli import forms
-from kio_server.cli.forms import Form
+from kio_server.cli import setting_types as types
+from kio_server.cli.setting_types import SettingType
 from kio_server.engine.limits import Limits
 
 _CONFIG_VERSION = 1
@@ -27,34 +27,34 @@ _OTHER_VARIABLES = ("KIO_CONFIG", "KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS")
 _SERVICE_LINK = re.compile(r"KIO_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)=|\w+=(tcp|udp)://")
 
 
-def _setting(form: Form, default: object, help: str) -> Any:
+def _setting(type: SettingType, default: object, help: str) -> Any:
     """A tuple for a default makes it a list: the flag may be repeated."""
-    return field(default=default, metadata={"form": form, "help": help})
+    return field(default=default, metadata={"type": type, "help": help})
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    root: str = _setting(forms.path("ROOT"), "", "The folder to serve.")
-    host: str = _setting(forms.text("HOST"), "127.0.0.1", "The address to listen on.")
-    port: int = _setting(forms.PORT, DEFAULT_PORT, "0 picks a free one.")
-    workers: int = _setting(forms.COUNT, 1, "How many processes share the port. Each has its own limits.")
+class ServeSettings:
+    root: str = _setting(types.path("ROOT"), "", "The folder to serve.")
+    host: str = _setting(types.text("HOST"), "127.0.0.1", "The address to listen on.")
+    port: int = _setting(types.PORT, DEFAULT_PORT, "0 picks a free one.")
+    workers: int = _setting(types.COUNT, 1, "How many processes share the port. Each has its own limits.")
     also: tuple[str, ...] = _setting(
-        forms.path("DIR"), (), "A folder that scripts and symlinks may lead into."
+        types.path("DIR"), (), "A folder that scripts and symlinks may lead into."
     )
     map: tuple[tuple[str, str], ...] = _setting(
-        forms.MAPPING, (), "Rewrite a prefix in scripts and symlinks."
+        types.MAPPING, (), "Rewrite a prefix in scripts and symlinks."
     )
-    writable: tuple[str, ...] = _setting(forms.text("SUBDIR"), (), "A folder that clients may write in.")
-    allow_command: tuple[str, ...] = _setting(forms.PROGRAM, (), "A program that scripts' pipes may run.")
-    token_file: str = _setting(forms.path("FILE"), "", "Lines of TOKEN [read-write] [prefix=DIR]...")
-    tls_cert: str = _setting(forms.path("FILE"), "", "The server's certificate chain, as PEM.")
-    tls_key: str = _setting(forms.path("FILE"), "", "That certificate's key.")
-    tls_client_ca: str = _setting(forms.path("FILE"), "", "Admit only clients that these authorities signed.")
-    insecure: bool = _setting(forms.SWITCH, False, "Listen beyond loopback although anyone may call.")
-    metrics_port: int | None = _setting(forms.PORT, None, "Serve Prometheus metrics on this port of HOST.")
-    drain_seconds: float = _setting(forms.SECONDS, 5.0, "How long calls may go on after SIGTERM.")
-    log_format: str = _setting(forms.choice("text", "json"), "text", "One line for each event, on stderr.")
-    log_level: str = _setting(forms.choice("debug", "info", "warning", "error"), "info", "debug: every call.")
+    writable: tuple[str, ...] = _setting(types.text("SUBDIR"), (), "A folder that clients may write in.")
+    allow_command: tuple[str, ...] = _setting(types.PROGRAM, (), "A program that scripts' pipes may run.")
+    token_file: str = _setting(types.path("FILE"), "", "Lines of TOKEN [read-write] [prefix=DIR]...")
+    tls_cert: str = _setting(types.path("FILE"), "", "The server's certificate chain, as PEM.")
+    tls_key: str = _setting(types.path("FILE"), "", "That certificate's key.")
+    tls_client_ca: str = _setting(types.path("FILE"), "", "Admit only clients that these authorities signed.")
+    insecure: bool = _setting(types.SWITCH, False, "Listen beyond loopback although anyone may call.")
+    metrics_port: int | None = _setting(types.PORT, None, "Serve Prometheus metrics on this port of HOST.")
+    drain_seconds: float = _setting(types.SECONDS, 5.0, "How long calls may go on after SIGTERM.")
+    log_format: str = _setting(types.choice("text", "json"), "text", "One line for each event, on stderr.")
+    log_level: str = _setting(types.choice("debug", "info", "warning", "error"), "info", "debug: every call.")
     limits: Limits = field(default_factory=Limits)
     config: str = ""
     """The file that was read, if any."""
@@ -80,7 +80,7 @@ _LIMIT_HELP = {
 
 class Setting(NamedTuple):
     name: str
-    form: Form
+    type: SettingType
     default: object
     help: str
 
@@ -102,41 +102,41 @@ class Setting(NamedTuple):
         for text in texts:
             if text or self.default:
                 try:
-                    values.append(self.form.parse(self.form.anchor(folder, text)))
+                    values.append(self.type.parse(self.type.anchor(folder, text)))
                 except (ValueError, KeyError):
-                    raise UsageError(f"{place}: {text!r} is not {self.form.expected}") from None
+                    raise UsageError(f"{place}: {text!r} is not {self.type.expected}") from None
         return tuple(values) if self.is_list else values[0] if values else self.default
 
 
 def _table() -> Iterable[Setting]:
-    for each in fields(Settings):
+    for each in fields(ServeSettings):
         if each.metadata:
             yield Setting(each.name, default=each.default, **each.metadata)
     for each in fields(Limits):
-        form = {"bytes": forms.SIZE, "seconds": forms.SECONDS}.get(each.name.rpartition("_")[2], forms.COUNT)
-        yield Setting(each.name, form, each.default, _LIMIT_HELP.get(each.name, ""))
+        type = {"bytes": types.SIZE, "seconds": types.SECONDS}.get(each.name.rpartition("_")[2], types.COUNT)
+        yield Setting(each.name, type, each.default, _LIMIT_HELP.get(each.name, ""))
 
 
 TABLE = {setting.name: setting for setting in _table()}
 
 
 def parameters() -> list[click.Parameter]:
-    """They give text, or nothing where the user gave nothing."""
+    """The flags, for click. Each gives unparsed text, or nothing if the user left it out."""
     found: list[click.Parameter] = [
         click.Argument(["root"], required=False),
         click.Option(["--config"], metavar="FILE", help="A TOML file of these settings."),
     ]
     for name, setting in TABLE.items():
-        flag, (_, form, default, help) = setting.flag, setting
-        if form is forms.SWITCH:
+        flag, (_, type, default, help) = setting.flag, setting
+        if type is types.SWITCH:
             found.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=help))
         elif name != "root":
-            help += f"  [default: {form.show(default)}]" if default else ""
-            found.append(click.Option([flag], metavar=form.metavar, multiple=setting.is_list, help=help))
+            help += f"  [default: {type.show(default)}]" if default else ""
+            found.append(click.Option([flag], metavar=type.metavar, multiple=setting.is_list, help=help))
     return found
 
 
-def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> ServeSettings:
     """Raises UsageError for a setting that is unknown or malformed, even where another overrides it."""
     config = environment.get("KIO_CONFIG", "") if flags.get("config") is None else flags["config"]
     values: dict[str, Any] = _from_file(config) if config else {}
@@ -147,7 +147,7 @@ def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings
     if not values.get("root"):
         raise UsageError("name the folder to serve: kio serve ROOT, or KIO_ROOT, or `root` in --config")
     limits = Limits(**{each.name: values.pop(each.name) for each in fields(Limits) if each.name in values})
-    return Settings(**values, limits=limits, config=config)
+    return ServeSettings(**values, limits=limits, config=config)
 
 
 def _from_variables(environment: Mapping[str, str]) -> dict[str, object]:
@@ -179,12 +179,12 @@ def _from_file(path: str) -> dict[str, object]:
             raise _unknown(place, key, [each.flag[2:] for each in TABLE.values()])
         if setting.name in values:
             raise UsageError(f"{place} is set twice")
-        if setting.form is forms.MAPPING and isinstance(value, dict):
+        if setting.type is types.MAPPING and isinstance(value, dict):
             value = [f"{old}={new}" if isinstance(new, str) else new for old, new in value.items()]
         items = value if setting.is_list and isinstance(value, list) else [value]
         allowed = str if isinstance(setting.default, str | tuple) else str | int | float
         if not all(isinstance(item, allowed) for item in items):
-            raise UsageError(f"{place}: {value!r} is not {setting.form.expected}")
+            raise UsageError(f"{place}: {value!r} is not {setting.type.expected}")
         values[setting.name] = setting.parsed(map(str, items), place, os.path.dirname(path))
     return values
 

@@ -20,14 +20,14 @@ class Caller(NamedTuple):
     token_line: int | None
 
 
-class Gate:
+class Authenticator:
     """With no tokens, whoever can connect sees all of the site. Client certificates are checked by TLS."""
 
     def __init__(self, site: ServedSite, tokens: list[Token] | None) -> None:
         self._anyone = Caller(site, None) if tokens is None else None
         self._callers = [(token.digest, _caller(site, token)) for token in tokens or ()]
 
-    def admit(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
+    def authenticate(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
         if self._anyone:
             return self._anyone
         header = next((value for name, value in metadata or () if name == "authorization"), "")
@@ -35,7 +35,7 @@ class Gate:
         if scheme.lower() != "bearer":
             raise Unauthenticated("the server wants a token. Set KIO_TOKEN, or pass kio.Options(token=...)")
         offered = digest_of(secret.strip())
-        # Every token is compared, so that the time tells nothing.
+        # Every token is compared, so that the timing does not reveal which one matched.
         if found := [caller for digest, caller in self._callers if hmac.compare_digest(digest, offered)]:
             return found[0]
         raise Unauthenticated("the server does not know this token. Check KIO_TOKEN")

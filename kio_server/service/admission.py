@@ -1,4 +1,4 @@
-"""What every call but health goes through: the gate, the limit on streams, the metrics and the log."""
+"""Wraps every call but the health check in authentication, the limit on streams, metrics and logging."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ import grpc
 from kio_client.core.errors import AccessError, KioError, MissingFileError, MissingKeyError, UnavailableError
 from kio_server.engine.limits import Limits
 from kio_server.service import status
-from kio_server.service.access import Gate
+from kio_server.service.access import Authenticator
 from kio_server.service.budget import Budget, Share
-from kio_server.service.calls import Call, Context, Left
+from kio_server.service.calls import Call, ClientGone, Context
 
 if TYPE_CHECKING:
     from kio_server.service.metrics import Metrics
 
 Body = Callable[[Call], Awaitable[bytes | None]]
-"""Handles a call. That of a unary method returns its answer."""
+"""Handles a call. For a unary method it returns the response."""
 
 _log = logging.getLogger("kio")
 _ROUTINE = (MissingKeyError, MissingFileError, UnavailableError)
@@ -30,9 +30,9 @@ _FAILURES_LOGGED_IN_A_TICK = 25
 
 
 class Admission:
-    def __init__(self, gate: Gate, limits: Limits, metrics: Metrics | None) -> None:
+    def __init__(self, authenticator: Authenticator, limits: Limits, metrics: Metrics | None) -> None:
         self._metrics = metrics
-        self._gate = gate
+        self._authenticator = authenticator
         self._limits = limits
         self._budget = Budget(limits)
         self._calls: set[Call] = set()
@@ -41,27 +41,27 @@ class Admission:
         self._failures = 0
 
     def handler(self, method: str, body: Body, unary: bool = False) -> grpc.RpcMethodHandler[bytes, bytes]:
-        """Requests are handled as a stream, so that no request is read before its call is let in."""
+        """Requests are handled as a stream, so that no request is read before its call is admitted."""
 
         async def handle(_: object, context: Context) -> bytes | None:
-            began, call, token_line, answer = time.monotonic(), None, None, None
+            began, call, token_line, response = time.monotonic(), None, None, None
             error: KioError | None = None
             cancelled = True
             if self._metrics:
                 self._metrics.note_start()
             try:
-                site, token_line = self._gate.admit(context.invocation_metadata())
-                self._check_room()
+                site, token_line = self._authenticator.authenticate(context.invocation_metadata())
+                self._check_capacity()
                 self._calls.add(call := Call(method, context, site, Share(self._budget)))
-                answer = await body(call)
+                response = await body(call)
                 cancelled = False
-            except Left:
+            except ClientGone:
                 pass
             except Exception as failure:
                 error = status.as_kio_error(failure)
             finally:
                 if call:
-                    self._dismiss(call)
+                    self._finish(call)
                 seconds = time.monotonic() - began
                 if self._metrics:
                     self._metrics.note_end(method, seconds, error, cancelled)
@@ -71,7 +71,7 @@ class Admission:
                 self._report(method, context, token_line, seconds, error)
             if error:
                 await status.abort(context, error)
-            return answer
+            return response
 
         shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
         return shape(handle)
@@ -81,13 +81,13 @@ class Admission:
             self._metrics.note_traffic(call.method, size, entries)
 
     async def watch(self) -> None:
-        """Runs until it is cancelled."""
+        """Updates the metrics, stops stalled calls and resets the log's rate limit, until it is cancelled."""
         while True:
             await asyncio.sleep(_TICK)
             if self._metrics:
                 self._metrics.note_state(self._budget.used)
             if self._budget.waiting:
-                self._shed_stalled()
+                self._stop_stalled()
             if (unlogged := self._failures - _FAILURES_LOGGED_IN_A_TICK) > 0:
                 _log.warning("%d more calls failed, too many to log", unlogged)
             self._failures = 0
@@ -100,21 +100,21 @@ class Admission:
             await asyncio.sleep(0.01)
         return len(self._calls)
 
-    def _check_room(self) -> None:
+    def _check_capacity(self) -> None:
         if self._draining:
             raise UnavailableError("the server is shutting down")
         if len(self._calls) >= (most := self._limits.max_streams):
             raise UnavailableError(f"the server is at its limit of {most:,} calls (kio serve --max-streams)")
 
-    def _dismiss(self, call: Call) -> None:
-        call.hang_up()
+    def _finish(self, call: Call) -> None:
+        call.drop_context()
         if call.is_working:
             call.stop().add_done_callback(lambda _: self._calls.discard(call))
         else:
             self._calls.discard(call)
 
-    def _shed_stalled(self) -> None:
-        """A client may pause for as long as it likes, but not on memory that others wait for."""
+    def _stop_stalled(self) -> None:
+        """A client may pause for any time, unless its call holds memory that other calls wait for."""
         latest = time.monotonic() - self._limits.max_stall_seconds
         for call in list(self._calls):
             if call.share.held and call.stalled_since is not None and call.stalled_since < latest:

@@ -1,9 +1,9 @@
 """Bytes in flight: the large entries that a worker's calls hold, kept within one budget.
 
-- A call that holds nothing waits its turn.
-- Of the calls that hold something and need more, one may wait, ahead of the rest. The others are refused and
-  so let go. No two holders ever wait for each other.
-- A stream that has delivered a batch gives way to those who wait. Its client resumes from the cursor.
+- Calls that hold no memory wait in the order in which they asked.
+- One call that holds memory and needs more may wait, at the head of the queue. Any other such call is refused
+  and frees its memory, so two calls never wait for each other.
+- A stream that has delivered a batch is refused if others are waiting. Its client resumes from the cursor.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from kio_client.core import cancellation
 from kio_client.core.errors import UnavailableError
 from kio_server.engine.limits import Limits
 
-_PATIENCE_SECONDS = 2.0
+_WAIT_SECONDS = 2.0
 _TICK = 0.1
 
 
@@ -34,7 +34,7 @@ class Budget:
 
 
 class Share:
-    """What one call holds. One thread at a time uses it."""
+    """The part of the budget that one call holds. One thread at a time uses it."""
 
     __slots__ = ("_budget", "_needed", "held")
 
@@ -43,8 +43,8 @@ class Share:
         self._needed = 0
         self._budget = budget
 
-    def reserve(self, size: int, patient: bool = False) -> None:
-        """Holds `size` bytes for the batch at hand. A `patient` call, which cannot be repeated, waits on.
+    def reserve(self, size: int, repeatable: bool = True) -> None:
+        """Holds `size` bytes for the current batch. A call that cannot be repeated waits with no timeout.
 
         Raises LimitError if they can never fit, and UnavailableError if they do not now.
         """
@@ -55,12 +55,12 @@ class Share:
                 raise overloaded()
             if size > self.held:
                 if not self._fits(size) or (budget.waiting and not self.held):
-                    self._wait(size, math.inf if patient else time.monotonic() + _PATIENCE_SECONDS)
+                    self._wait(size, time.monotonic() + _WAIT_SECONDS if repeatable else math.inf)
                 self._hold(size)
         self._needed = max(self._needed, size)
 
     def settle(self) -> None:
-        """The batch is delivered. The engine refers to it until the next one is, so only then is it free."""
+        """Call after each batch is sent. The engine keeps a batch alive until the next has been sent too."""
         if self.held:
             with self._budget.changed:
                 self._hold(self._needed)

@@ -19,10 +19,12 @@ from kio_server.service.budget import Share, overloaded
 _T = TypeVar("_T")
 Context = grpc.aio.ServicerContext[Any, Any]
 
+REFLECTION = "Reflection"
+"""The method name under which calls to the reflection service are counted and logged."""
 _HEARTBEAT_SECONDS = 0.25
 
 
-class Left(Exception):
+class ClientGone(Exception):
     """The client has cancelled the call, or is gone."""
 
 
@@ -32,9 +34,9 @@ class Call:
         self.site = site
         self.share = share
         self.clean_up: Callable[[], object] | None = None
-        """Set while there is work to end. It runs in a thread, once the step under way has stopped."""
+        """Ends unfinished work, if there is any. It runs in a thread, once the current step has stopped."""
         self.stalled_since: float | None = None
-        """Set while it is the client's turn."""
+        """When the server began to wait for the client to send or read, or None if it is not waiting."""
         self._context = context
         self._stopped: Future[None] | None = None
 
@@ -51,11 +53,11 @@ class Call:
         try:
             await self._context.write(message)
         except grpc.aio.InternalError:
-            raise Left from None
+            raise ClientGone from None
         self._resume()
 
     def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
-        return self._job.start(lambda: _forgetfully(step))
+        return self._job.start(lambda: _clearing_frames(step))
 
     async def result(self, step: asyncio.Future[_T]) -> _T:
         """Waits for a step, and keeps telling the client that the server is alive."""
@@ -64,7 +66,7 @@ class Call:
         return step.result()
 
     def stop(self) -> Future[None]:
-        """Ends the work, without waiting for it. If the client comes back, it hears of an overload."""
+        """Ends the work without waiting for it. A stalled client that resumes gets UnavailableError."""
         if self._stopped is None:
             self._stopped = stopped = Future[None]()
             clean_up, self.clean_up = self.clean_up, None
@@ -80,8 +82,8 @@ class Call:
             self._job.abandon(finish)
         return self._stopped
 
-    def hang_up(self) -> None:
-        """Lets go of the client. Closed frames may keep the call for long, and an old grpc its socket too."""
+    def drop_context(self) -> None:
+        """Frames may keep this object alive for long, and under old grpcio its context keeps the socket."""
         del self._context
 
     @property
@@ -98,8 +100,8 @@ class Call:
             raise overloaded()
 
 
-def _forgetfully(step: Callable[[], _T]) -> _T:
-    """An error's frames hold the call's buffers, often in a cycle, after the budget counts them as free."""
+def _clearing_frames(step: Callable[[], _T]) -> _T:
+    """Runs a step. An error's frames are cleared, or they would keep buffers that the budget has freed."""
     try:
         return step()
     except BaseException as error:

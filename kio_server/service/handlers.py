@@ -1,4 +1,4 @@
-"""What each reading call answers: batches, or other messages as bytes. These block, and run in threads."""
+"""One function for each reading RPC. They yield batches or serialized messages, and run in threads."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def fetch(site: Site, tables: TableCache, request: pb.FetchRequest) -> Messages:
 
 
 def get(site: Site, tables: TableCache, request: pb.FetchRequest) -> Batch | None:
-    """Alone among these, it does not block."""
+    """Runs on the event loop, so it must not block. Returns None if the client has to use Fetch."""
     keys, detail = request.keys, _DETAILS.get(request.detail)
     if request.parts or request.plain or request.cursor or detail is None:
         return None

@@ -1,4 +1,4 @@
-"""The server's log: one line of text or JSON for each event, whatever characters a client's words hold."""
+"""The server's log: one line of text or JSON for each event, whatever characters a client sends."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 from datetime import datetime, timezone
 
 _LONGEST_FIELD = 3072
-"""Once escaped. A pipe keeps only 4,096 bytes together, and another worker could split a longer line."""
+"""In bytes, after escaping. A pipe writes only 4,096 atomically, so workers could mix up longer lines."""
 
 
 def configure(form: str, level: str) -> None:
@@ -43,7 +43,7 @@ class _Json(logging.Formatter):
 
 
 class _Text(_Json):
-    """Fields are written as JSON values, so that a client's words cannot pass for another field either."""
+    """Fields are written as JSON values, so that a client's text cannot pass for another field either."""
 
     def format(self, record: logging.LogRecord) -> str:
         event = self._event(record)

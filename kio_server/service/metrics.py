@@ -17,7 +17,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from kio_client.core.errors import KioError
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
-from kio_server.service.reflection import REFLECTION
+from kio_server.service.calls import REFLECTION
 
 _Metric = TypeVar("_Metric", bound=MetricWrapperBase)
 

@@ -1,4 +1,4 @@
-"""Claiming a port before grpc does, which would neither say why it failed nor keep other servers off."""
+"""Reserves a port before grpc binds it. grpc would not say why that failed, nor keep other servers off it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Endpoint(NamedTuple):
 
 
 def resolve(host: Host) -> Endpoint:
-    """One address, IPv4 if there is one. It is looked up once, so what is judged is what listens."""
+    """One address, IPv4 if there is one. It is looked up once, so the checked address is the bound one."""
     try:
         found = socket.getaddrinfo(*host, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -45,7 +45,7 @@ def listen(address: Endpoint, flag: str) -> socket.socket:
 
 
 class Port:
-    """Held, with nothing listening, until `release`. If it is `shared`, workers may listen meanwhile."""
+    """A port that is bound, but not listening, until `release`. Workers may listen on a `shared` one."""
 
     def __init__(self, address: Endpoint, shared: bool) -> None:
         self.shared = shared
@@ -60,5 +60,5 @@ class Port:
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
 
     def release(self) -> None:
-        """In this process only."""
+        """Gives up this process's hold. The parent of several workers keeps its own."""
         self._holder.close()

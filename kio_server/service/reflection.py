@@ -11,11 +11,8 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from kio_client.wire import messages
 from kio_server.service.admission import Admission
-from kio_server.service.calls import Call
+from kio_server.service.calls import REFLECTION, Call
 from kio_server.service.servicer import parsed
-
-REFLECTION = "Reflection"
-"""The name of its method in the metrics and the log."""
 
 
 def reflection_handler(admission: Admission) -> grpc.GenericRpcHandler:

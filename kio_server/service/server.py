@@ -19,7 +19,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from kio_client.core.errors import KioError
 from kio_client.wire import messages
 from kio_server.engine.limits import Limits
-from kio_server.service.access import Gate
+from kio_server.service.access import Authenticator
 from kio_server.service.admission import Admission
 from kio_server.service.ports import Port
 from kio_server.service.reflection import reflection_handler
@@ -33,19 +33,19 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 _log = logging.getLogger("kio")
 _OPTIONS = [
-    # Finds a client that vanished with its link, and so frees its streams and its writer's lock.
+    # Detects a client whose link went down, and so frees its streams and its writer's lock.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-_LAST_WORDS_SECONDS = 0.5
+_GRACE_SECONDS = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-class Node(NamedTuple):
+class ServerSetup(NamedTuple):
     """All that a worker needs. None of it has started grpc, so it may be inherited through a fork."""
 
-    gate: Gate
+    authenticator: Authenticator
     limits: Limits
     port: Port
     tls: Tls | None
@@ -53,14 +53,14 @@ class Node(NamedTuple):
     drain_seconds: float
 
 
-async def serve(node: Node, metrics: Metrics | None, on_ready: Callable[[], object]) -> None:
-    """Returns after SIGTERM or SIGINT, once the calls under way have ended or had their time."""
+async def serve(setup: ServerSetup, metrics: Metrics | None, on_ready: Callable[[], object]) -> None:
+    """Returns after SIGTERM or SIGINT, once the calls under way have ended or --drain-seconds is over."""
     _tune_process()
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    admission = Admission(node.gate, node.limits, metrics)
-    server = _listening(node, [Servicer(admission, node.limits).handler(), reflection_handler(admission)])
+    admission = Admission(setup.authenticator, setup.limits, metrics)
+    server = _grpc_server(setup, [Servicer(admission, setup.limits).handler(), reflection_handler(admission)])
     checks = health.aio.HealthServicer()
     await checks.set(messages.SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -71,31 +71,31 @@ async def serve(node: Node, metrics: Metrics | None, on_ready: Callable[[], obje
     on_ready()
 
     await stop.wait()
-    _log.info("draining, for at most %g s", node.drain_seconds)
+    _log.info("draining, for at most %g s", setup.drain_seconds)
     await checks.enter_graceful_shutdown()
     # It goes on listening meanwhile, so that a health check gets its answer.
-    if cut := await admission.drain(node.drain_seconds):
+    if cut := await admission.drain(setup.drain_seconds):
         _log.warning("calls that outlasted --drain-seconds are cut off: %d", cut)
-    await server.stop(_LAST_WORDS_SECONDS)
-    await admission.drain(_LAST_WORDS_SECONDS)  # for writers to remove their files
+    await server.stop(_GRACE_SECONDS)
+    await admission.drain(_GRACE_SECONDS)  # for writers to remove their files
     watch.cancel()
 
 
-def _listening(node: Node, handlers: list[grpc.GenericRpcHandler]) -> grpc.aio.Server:
+def _grpc_server(setup: ServerSetup, handlers: list[grpc.GenericRpcHandler]) -> grpc.aio.Server:
     options = [
         *_OPTIONS,
-        ("grpc.so_reuseport", int(node.port.shared)),  # on by default, and two servers would share a port
-        ("grpc.max_receive_message_length", min(node.limits.max_request_bytes, 2**31 - 1)),
+        ("grpc.so_reuseport", int(setup.port.shared)),  # on by default, and two servers would share a port
+        ("grpc.max_receive_message_length", min(setup.limits.max_request_bytes, 2**31 - 1)),
     ]
-    server, address = grpc.aio.server(handlers=handlers, options=options), str(node.port.address)
-    node.port.release()
+    server, address = grpc.aio.server(handlers=handlers, options=options), str(setup.port.address)
+    setup.port.release()
     try:
-        if node.tls:
-            server.add_secure_port(address, node.tls.credentials())
+        if setup.tls:
+            server.add_secure_port(address, setup.tls.credentials())
         else:
             server.add_insecure_port(address)
     except RuntimeError:
-        doubt = "Is the port taken, or the key neither RSA nor ECDSA" if node.tls else "Is the port taken"
+        doubt = "Is the port taken, or the key neither RSA nor ECDSA" if setup.tls else "Is the port taken"
         raise KioError(f"cannot listen on {address}. {doubt}? GRPC_VERBOSITY=ERROR shows why") from None
     return server
 

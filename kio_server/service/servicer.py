@@ -21,7 +21,7 @@ from kio_server.engine.tables.table_cache import TableCache
 from kio_server.service import handlers
 from kio_server.service.admission import Admission, Body
 from kio_server.service.calls import Call
-from kio_server.service.uploads import Upload
+from kio_server.service.uploads import WriteHandler
 
 _Request = TypeVar("_Request", bound=Message)
 
@@ -50,12 +50,12 @@ class Servicer:
         return grpc.method_handlers_generic_handler(messages.SERVICE, rpcs)
 
     def _reading(
-        self, request_type: type[_Request], answer: Callable[[Site, TableCache, _Request], handlers.Messages]
+        self, request_type: type[_Request], handler: Callable[[Site, TableCache, _Request], handlers.Messages]
     ) -> Body:
         def work(call: Call, raw: bytes) -> Generator[tuple[bytes, int], None, None]:
             """Each message, with the number of entries that start in it."""
-            memory.keeper.set(call.share.reserve)
-            with closing(answer(call.site, self._tables, parsed(request_type, raw))) as items:
+            memory.reserver.set(call.share.reserve)
+            with closing(handler(call.site, self._tables, parsed(request_type, raw))) as items:
                 for item in items:
                     if isinstance(item, Batch):
                         for number, message in enumerate(batches.serialize(item)):
@@ -67,9 +67,9 @@ class Servicer:
         async def body(call: Call) -> None:
             outgoing = work(call, _present(await call.receive()))
             call.clean_up, step = outgoing.close, partial(next, outgoing, None)
-            coming = call.start(step)
-            while item := await call.result(coming):
-                coming = call.start(step)  # one message ahead of the client
+            pending = call.start(step)
+            while item := await call.result(pending):
+                pending = call.start(step)  # one message ahead of the client
                 await call.send(item[0])
                 self._admission.note_traffic(call, len(item[0]), item[1])
             call.clean_up = None
@@ -87,21 +87,21 @@ class Servicer:
         return message
 
     async def _write(self, call: Call) -> None:
-        upload, done = Upload(call.site, call.share), 0
-        call.clean_up = upload.abort
+        writer, done = WriteHandler(call.site, call.share), 0
+        call.clean_up = writer.abort
 
         def take(raw: bytes) -> int:
             try:
-                return upload.take(parsed(pb.WriteRequest, raw))
+                return writer.take(parsed(pb.WriteRequest, raw))
             except BaseException:
-                upload.abort()  # before the client hears of it, and perhaps writes again
+                writer.abort()  # before the client hears of it, and perhaps writes again
                 raise
 
-        while not upload.committed and (raw := await call.receive()) is not None:
+        while not writer.committed and (raw := await call.receive()) is not None:
             self._admission.note_traffic(call, len(raw), await call.result(call.start(partial(take, raw))))
             done += 1
             await call.send(pb.WriteResponse(done=done).SerializeToString())
-        await call.result(call.start(upload.abort))
+        await call.result(call.start(writer.abort))
         call.clean_up = None
 
 

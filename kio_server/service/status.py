@@ -1,4 +1,4 @@
-"""How a KioError leaves the server: as a status that any client can show, and whole in the metadata."""
+"""Sends a KioError as a gRPC status that any client can show, and in full in the trailing metadata."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _CODES = {
 
 
 def as_kio_error(error: Exception) -> errors.KioError:
-    """Anything else is the server's own fault. Its text may hold anything, so only the log gets it."""
+    """Any other exception is a bug in the server. Its text may be confidential, so only the log gets it."""
     if isinstance(error, errors.KioError):
         return error
     if isinstance(error, MemoryError):

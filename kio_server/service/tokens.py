@@ -29,7 +29,7 @@ class Token(NamedTuple):
 
 
 def digest_of(secret: str) -> bytes:
-    """Digests are of one length, so comparing them does not even give away a token's."""
+    """All digests have one length, so comparing them does not reveal the length of a token."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 

@@ -16,7 +16,7 @@ _TEXT_BYTES = 16
 """About what a number takes as text."""
 
 
-class Upload:
+class WriteHandler:
     def __init__(self, site: Site, share: Share) -> None:
         self.committed = False
         self._site = site
@@ -52,7 +52,7 @@ class Upload:
 
     def _take_batch(self, sink: Sink, fields: pb.Batch) -> int:
         if self._assembler.between_batches:
-            self._make_room(fields)
+            self._reserve_memory(fields)
         if (batch := self._assembler.add(fields, fields.payload)) is None:
             return 0
         if batch.kind not in ("", self._kind):
@@ -62,7 +62,7 @@ class Upload:
         self._share.release()
         return len(batch)
 
-    def _make_room(self, fields: pb.Batch) -> None:
+    def _reserve_memory(self, fields: pb.Batch) -> None:
         # A batch may hold one entry at the limit and a batch's worth of small ones before it.
         size = sum(fields.sizes)
         largest = max(max(fields.sizes, default=0), size - messages.MOST_MESSAGE_BYTES)
@@ -70,4 +70,4 @@ class Upload:
         if self._text:
             size += _TEXT_BYTES * min(sum(map(operator.mul, fields.rows, fields.cols)), size)
         if size > memory.FREE_BYTES:
-            self._share.reserve(size, patient=True)  # a client cannot repeat a write
+            self._share.reserve(size, repeatable=False)

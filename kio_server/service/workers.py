@@ -1,7 +1,7 @@
 """`--workers N`: processes on one port, and the parent that replaces them.
 
 The parent starts neither grpc nor a thread, so it can fork at any time. It shares a socket pair with each
-worker, its lifeline: a byte on it says that the worker is ready, and its end that the other has died.
+worker, its lifeline. A worker sends a byte on it once it is ready. When it closes, the other side has died.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from kio_client.core.errors import KioError
-from kio_server.service.server import STOP_SIGNALS, Node, serve
+from kio_server.service.server import STOP_SIGNALS, ServerSetup, serve
 
 if TYPE_CHECKING:
     from kio_server.service.metrics import Metrics
@@ -36,14 +36,14 @@ _TICK = 0.1
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
-def run(node: Node, count: int, on_ready: Callable[[], None]) -> None:
+def run(setup: ServerSetup, count: int, on_ready: Callable[[], None]) -> None:
     """Returns after SIGTERM or SIGINT. A lone worker is this process. Raises KioError if it cannot start."""
     os.environ.pop(_METRICS_FOLDER, None)  # an inherited folder is another program's
-    with _metrics(node.metrics_listener, count) if node.metrics_listener else nullcontext() as metrics:
+    with _metrics(setup.metrics_listener, count) if setup.metrics_listener else nullcontext() as metrics:
         if count == 1:
-            asyncio.run(serve(node, metrics, on_ready))
+            asyncio.run(serve(setup, metrics, on_ready))
         else:
-            _Parent(node, metrics, count).run(on_ready)
+            _Parent(setup, metrics, count).run(on_ready)
 
 
 @contextmanager
@@ -72,8 +72,8 @@ class _Worker:
 
 
 class _Parent:
-    def __init__(self, node: Node, metrics: Metrics | None, count: int) -> None:
-        self._node = node
+    def __init__(self, setup: ServerSetup, metrics: Metrics | None, count: int) -> None:
+        self._setup = setup
         self._metrics = metrics
         self._workers = [_Worker(number) for number in range(count)]
         self._lifelines = selectors.PollSelector()  # a forked child would share an epoll descriptor
@@ -96,7 +96,7 @@ class _Parent:
                         on_ready()
         finally:
             self._stopping = True
-            self._end_all(signal.SIGTERM, self._node.drain_seconds + _EXIT_SECONDS)
+            self._end_all(signal.SIGTERM, self._setup.drain_seconds + _EXIT_SECONDS)
             self._end_all(signal.SIGKILL, _EXIT_SECONDS)
 
     def _note_stop(self, *_: object) -> None:
@@ -126,7 +126,7 @@ class _Parent:
                 signal.signal(each, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-            asyncio.run(serve(self._node, self._metrics, lambda: lifeline.send(b"!")))
+            asyncio.run(serve(self._setup, self._metrics, lambda: lifeline.send(b"!")))
             os._exit(0)
         except Exception as error:
             _log.error("worker %d failed: %s", number, error, exc_info=not isinstance(error, KioError))

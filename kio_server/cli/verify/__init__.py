@@ -15,9 +15,16 @@ from kio_client.core.errors import UsageError
 from kio_client.core.specifiers import is_url, names_table
 from kio_server.cli import terminal
 from kio_server.cli.verify import data_dirs
-from kio_server.cli.verify.problems import Problem, Problems
-from kio_server.cli.verify.sums import ALONE, Recorded, SumsWriter, check_replaceable, read_sums, writing_sums
-from kio_server.cli.verify.surveys import Survey
+from kio_server.cli.verify.problems import Defect, Defects
+from kio_server.cli.verify.sums import (
+    SINGLE_TABLE,
+    RecordedSums,
+    SumsWriter,
+    check_replaceable,
+    read_sums,
+    writing_sums,
+)
+from kio_server.cli.verify.table_checks import TableCheck
 
 
 @click.command()
@@ -39,7 +46,7 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
     if write_sums:
         check_replaceable(write_sums, sums)
     recorded = read_sums(sums, is_dir) if sums else None
-    tables = data_dirs.tables_in(target) if is_dir else [Survey(target, target, kind or "")]
+    tables = data_dirs.tables_in(target) if is_dir else [TableCheck(target, target, kind or "")]
 
     stream = sys.stderr if write_sums == "-" else sys.stdout
     problems = []
@@ -55,15 +62,18 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
 
 
 def _problems(
-    folder: str | None, tables: list[Survey], recorded: Mapping[str, bytes] | None, writer: SumsWriter | None
-) -> Problems:
+    folder: str | None,
+    tables: list[TableCheck],
+    recorded: Mapping[str, bytes] | None,
+    writer: SumsWriter | None,
+) -> Defects:
     """Takes out of `tables` those of a data dir that cannot be checked for want of a kind."""
     for table in tables[:]:
-        name = table.name if folder else ALONE
+        name = table.name if folder else SINGLE_TABLE
         if writer:
             writer.begin(name)
         try:
-            yield from table.run(None if recorded is None else Recorded(recorded.get(name, b"")), writer)
+            yield from table.run(None if recorded is None else RecordedSums(recorded.get(name, b"")), writer)
         except UsageError:
             if not folder or table.kind:
                 raise
@@ -73,11 +83,11 @@ def _problems(
         by_name = {table.name: table for table in tables}
         for name, lines in (recorded or {}).items():
             if lines and name not in by_name:
-                yield Problem("checksum", name, None, f"{folder}: {name} has recorded sums, but is not there")
+                yield Defect("checksum", name, None, f"{folder}: {name} has recorded sums, but is not there")
         yield from data_dirs.disagreements(folder, by_name)
 
 
-def _print_json(tables: Sequence[Survey], problems: Sequence[Problem], stream: TextIO) -> None:
+def _print_json(tables: Sequence[TableCheck], problems: Sequence[Defect], stream: TextIO) -> None:
     report = {
         "ok": not problems,
         "tables": [
@@ -88,7 +98,7 @@ def _print_json(tables: Sequence[Survey], problems: Sequence[Problem], stream: T
     terminal.show(json.dumps(report), stream)
 
 
-def _print_summary(tables: Sequence[Survey], problems: Sequence[Problem], stream: TextIO) -> None:
+def _print_summary(tables: Sequence[TableCheck], problems: Sequence[Defect], stream: TextIO) -> None:
     def counted(count: int, one: str, many: str) -> str:
         return f"{count:,} {one if count == 1 else many}"
 

@@ -17,8 +17,8 @@ from kio_client.corpora.field_tables import SegmentTable
 from kio_client.corpora.fields import SCRIPT_KINDS
 from kio_client.corpora.lengths import DURATION_SLACK
 from kio_client.tables.routing import browse, read_batches
-from kio_server.cli.verify.problems import Problem, Problems
-from kio_server.cli.verify.surveys import Keys, Survey
+from kio_server.cli.verify.problems import Defect, Defects
+from kio_server.cli.verify.table_checks import KeyList, TableCheck
 from kio_server.engine import codecs
 
 _SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
@@ -27,7 +27,7 @@ _SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
 
 
-def tables_in(folder: str) -> list[Survey]:
+def tables_in(folder: str) -> list[TableCheck]:
     """Raises MissingFileError if it has none, and UsageError if it is a file."""
     files = browse(folder, None)
     names = {file.name for file in files if not file.folder}
@@ -42,10 +42,10 @@ def tables_in(folder: str) -> list[Survey]:
             if len(files) == 1 and posixpath.basename(files[0].name) == posixpath.basename(folder):
                 raise UsageError(f"{folder} is a file. To verify it, put ark: or scp: in front") from None
     scripts = [name for name in sorted(names) if name.endswith(".scp")]
-    tables = [Survey(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, "")) for name in scripts]
+    tables = [TableCheck(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, "")) for name in scripts]
     # As lines of any tokens, so that a malformed line does not hide the ones after it.
     tables += [
-        Survey(name, f"ark:{folder}/{name}", "token_vector")
+        TableCheck(name, f"ark:{folder}/{name}", "token_vector")
         for name in sorted(names)
         if _LISTS.fullmatch(name)
     ]
@@ -54,8 +54,8 @@ def tables_in(folder: str) -> list[Survey]:
     return tables
 
 
-def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
-    def among(*patterns: str) -> list[Keys]:
+def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
+    def among(*patterns: str) -> list[KeyList]:
         return [table for name, table in tables.items() if re.fullmatch("|".join(patterns), name)]
 
     utterances = among(r"feats\.scp", r"vad\.scp", "text", "segments", r"utt2\w+")
@@ -66,7 +66,9 @@ def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
         seconds = np.full(len(segments.keys), np.nan)
         yield from _segments(segments, waves, named, seconds)
         yield from _durations(tables.get("utt2dur"), segments, seconds)
-        yield from _missing(folder, "recording", [Keys("segments", list(named), segments.whole), *recordings])
+        yield from _missing(
+            folder, "recording", [KeyList("segments", list(named), segments.whole), *recordings]
+        )
     else:
         utterances += recordings
     if waves:
@@ -78,7 +80,7 @@ def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
     if utt2spk := tables.get("utt2spk"):
         numbers: dict[bytes, int] = {}
         yield from _speakers(utt2spk, tables.get("spk2utt"), numbers)
-        speakers.insert(0, Keys("utt2spk", list(numbers), utt2spk.whole))
+        speakers.insert(0, KeyList("utt2spk", list(numbers), utt2spk.whole))
     yield from _missing(folder, "speaker", speakers)
     if feats := tables.get("feats.scp"):
         yield from _frames(feats, tables.get("utt2num_frames"), tables.get("vad.scp"))
@@ -86,7 +88,7 @@ def disagreements(folder: str, tables: Mapping[str, Survey]) -> Problems:
             yield from _statistics(feats, cmvn)
 
 
-def _missing(folder: str, role: str, files: Sequence[Keys]) -> Problems:
+def _missing(folder: str, role: str, files: Sequence[KeyList]) -> Defects:
     """One problem for each key that some of the files have and others lack."""
     for number, file in enumerate(files):
         has = np.array([other.rows_of(file.keys) for other in files])
@@ -98,7 +100,7 @@ def _missing(folder: str, role: str, files: Sequence[Keys]) -> Problems:
                 for mask in (has[:, row] >= 0, lacks[:, row])
             )
             message = f"the {role} {quoted(file.keys[row])} is in {found} but not in {absent}"
-            yield Problem(
+            yield Defect(
                 "missing",
                 files[int(lacks[:, row].argmax())].name,
                 to_text(file.keys[row]),
@@ -106,8 +108,8 @@ def _missing(folder: str, role: str, files: Sequence[Keys]) -> Problems:
             )
 
 
-def _lines(table: Survey) -> Iterator[tuple[int, list[bytes]]]:
-    """The row and the fields of each line that the survey could read."""
+def _lines(table: TableCheck) -> Iterator[tuple[int, list[bytes]]]:
+    """The row and the fields of each line that the check could read."""
     if not len(table.keys):
         return
     with closing(read_batches(table.spec.replace("ark:", "ark,p:", 1), "token_vector", None)) as batches:
@@ -115,15 +117,18 @@ def _lines(table: Survey) -> Iterator[tuple[int, list[bytes]]]:
         yield from zip(range(len(table.keys)), lines, strict=False)
 
 
-def _malformed(table: Survey, row: int, form: str, fields: list[bytes]) -> Problem:
+def _malformed(table: TableCheck, row: int, form: str, fields: list[bytes]) -> Defect:
     return table.problem(
         "malformed", row, f"expected {form} after the key, but found {quoted(b' '.join(fields))}"
     )
 
 
 def _segments(
-    segments: Survey, waves: Survey | None, recordings: dict[bytes, None], seconds: NDArray[np.float64]
-) -> Problems:
+    segments: TableCheck,
+    waves: TableCheck | None,
+    recordings: dict[bytes, None],
+    seconds: NDArray[np.float64],
+) -> Defects:
     """Also notes the recordings that are named, and the durations that the lines give."""
     for row, fields in _lines(segments):
         recordings.update(dict.fromkeys(fields[:1]))
@@ -145,7 +150,7 @@ def _segments(
                 yield segments.problem("mismatch", row, str(error))
 
 
-def _durations(listed: Survey | None, source: Survey, seconds: NDArray[np.float64]) -> Problems:
+def _durations(listed: TableCheck | None, source: TableCheck, seconds: NDArray[np.float64]) -> Defects:
     """`seconds` has the duration of each entry of `source`, or NaN."""
     if not listed:
         return
@@ -158,7 +163,7 @@ def _durations(listed: Survey | None, source: Survey, seconds: NDArray[np.float6
             yield listed.problem("mismatch", row, cause)
 
 
-def _speakers(utt2spk: Survey, spk2utt: Survey | None, numbers: dict[bytes, int]) -> Problems:
+def _speakers(utt2spk: TableCheck, spk2utt: TableCheck | None, numbers: dict[bytes, int]) -> Defects:
     """Also gives each speaker that is named a number."""
     speaker_of = np.full(len(utt2spk.keys), -1)
     for row, fields in _lines(utt2spk):
@@ -182,7 +187,7 @@ def _speakers(utt2spk: Survey, spk2utt: Survey | None, numbers: dict[bytes, int]
         yield utt2spk.problem("mismatch", row, "spk2utt lists it under no speaker")
 
 
-def _frames(feats: Survey, counts: Survey | None, vad: Survey | None) -> Problems:
+def _frames(feats: TableCheck, counts: TableCheck | None, vad: TableCheck | None) -> Defects:
     frames = np.append(feats.entries["rows"], -1)
     if counts:
         actual = frames[feats.rows_of(counts.keys)]
@@ -199,7 +204,7 @@ def _frames(feats: Survey, counts: Survey | None, vad: Survey | None) -> Problem
             yield vad.problem("mismatch", row, cause)
 
 
-def _statistics(feats: Survey, cmvn: Survey) -> Problems:
+def _statistics(feats: TableCheck, cmvn: TableCheck) -> Defects:
     widths = np.unique(feats.entries["cols"][feats.entries["rows"] > 0])
     rows, cols = cmvn.entries["rows"], cmvn.entries["cols"]
     if len(widths):

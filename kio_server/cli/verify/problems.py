@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from kio_client.core.errors import AccessError, KioError
 from kio_client.core.keys import quoted, to_text
 
-Fault = Literal[
+DefectType = Literal[
     "unreadable",
     "refused",
     "stale-offset",
@@ -23,22 +23,22 @@ Fault = Literal[
 ]
 
 
-class Problem(NamedTuple):
-    """Its fields are those of `--json`. The message names the place and the key itself."""
+class Defect(NamedTuple):
+    """One problem. Its fields are those of `--json`. The message names the place and the key itself."""
 
-    type: Fault
+    type: DefectType
     table: str
     key: str | None
     message: str
 
     @classmethod
-    def at(cls, fault: Fault, table: str, place: str, key: bytes, cause: str) -> Problem:
+    def at(cls, fault: DefectType, table: str, place: str, key: bytes, cause: str) -> Defect:
         return cls(fault, table, to_text(key), f"{place}, key {quoted(key)}: {cause}")
 
     @classmethod
-    def of_error(cls, table: str, key: bytes, error: KioError) -> Problem:
-        fault: Fault = "refused" if isinstance(error, AccessError) else "unreadable"
+    def of_error(cls, table: str, key: bytes, error: KioError) -> Defect:
+        fault: DefectType = "refused" if isinstance(error, AccessError) else "unreadable"
         return cls(fault, table, to_text(key) or None, str(error))
 
 
-Problems = Iterator[Problem]
+Defects = Iterator[Defect]

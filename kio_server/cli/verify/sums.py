@@ -26,7 +26,7 @@ from kio_server.engine.storage.streams import expanded
 from kio_server.engine.writers.outputs import Output
 from kio_server.engine.writers.wxfilenames import open_output
 
-ALONE = "-"
+SINGLE_TABLE = "-"
 """The name of a table that is no file of a data dir."""
 
 _MAGIC, _VERSION = b"kio-sums", b"1"
@@ -39,14 +39,14 @@ _STRAY_LINE = re.compile(
 _site = partial(LocalSite, partial(load_batch, options=None))
 
 
-class Recorded:
-    """One table's sums, which are ticked off as its entries come. Their order does not matter."""
+class RecordedSums:
+    """One table's sums, each of which is removed when its entry is read, in any order."""
 
     def __init__(self, lines: bytes) -> None:
         kind = _KIND.search(lines)
         self.kind = to_text(kind[1]) if kind else ""
         self.left: dict[bytes, tuple[bytes, ...]] = {}
-        """A key that the table has twice has two."""
+        """The sums that are not yet taken. A key that occurs twice in the table has two."""
         for line in _SUM.finditer(lines):
             self.left[line[2]] = (*self.left.get(line[2], ()), bytes.fromhex(line[1].decode()))
 
@@ -58,7 +58,7 @@ class Recorded:
 
 
 def read_sums(name: str, of_data_dir: bool) -> dict[str, bytes]:
-    """The lines of each table, for `Recorded`. Raises DataError unless the file is one of sums."""
+    """The lines of each table, for `RecordedSums`. Raises DataError unless the file is one of sums."""
     site = _site()
     text = b"".join(whole_lines(site.open(parse_input(name)), site.limits)).replace(b"\r\n", b"\n")
     magic, _, version = text[:100].partition(b"\n")[0].partition(b" ")
@@ -71,7 +71,7 @@ def read_sums(name: str, of_data_dir: bool) -> dict[str, bytes]:
         raise DataError(f"{name}, line {number}: the line is cut or damaged")
     _, *pieces = _TABLE.split(text)
     tables = dict(zip(map(to_text, pieces[::2]), pieces[1::2], strict=True))
-    if tables and (ALONE in tables) == of_data_dir:
+    if tables and (SINGLE_TABLE in tables) == of_data_dir:
         has, wanted = ("one table", "a data dir") if of_data_dir else ("a data dir", "one table")
         raise UsageError(f"{name} has the sums of {has}, not of {wanted}")
     return tables

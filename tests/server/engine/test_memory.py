@@ -12,9 +12,9 @@ from kio_server.engine.local import LocalBackend
 @pytest.fixture
 def reserved():
     sizes = []
-    token = memory.keeper.set(sizes.append)
+    token = memory.reserver.set(sizes.append)
     yield sizes
-    memory.keeper.reset(token)
+    memory.reserver.reset(token)
 
 
 def test_a_long_segment(tmp_path, reserved):

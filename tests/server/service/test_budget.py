@@ -13,7 +13,7 @@ from tests.support.children import eventually
 
 @pytest.fixture
 def budget(monkeypatch):
-    monkeypatch.setattr(budgets, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(budgets, "_WAIT_SECONDS", 60)
     return Budget(Limits(max_inflight_bytes=100))
 
 
@@ -83,9 +83,9 @@ def test_bytes_are_free_one_batch_later(budget):
 
 
 def test_only_an_upload_waits_on(budget, queue, monkeypatch):
-    monkeypatch.setattr(budgets, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(budgets, "_WAIT_SECONDS", 0)
     holder = holding(budget, 100)
-    upload = queue(Share(budget), 10, patient=True)
+    upload = queue(Share(budget), 10, repeatable=False)
     with pytest.raises(kio.UnavailableError):
         holding(budget, 10)
     holder.release()

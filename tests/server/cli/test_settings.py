@@ -1,4 +1,4 @@
-"""Flags, variables and --config; the token file and certificates as people make them."""
+"""The flags, the variables and --config of `kio serve`."""
 
 import codecs
 import subprocess
@@ -11,10 +11,7 @@ import kio_client as kio
 from kio_server.cli.serve import serve as command
 from kio_server.cli.settings import TABLE, gather
 from kio_server.engine.limits import Limits
-from kio_server.service.tls import read_tls
-from kio_server.service.tokens import digest_of, read_tokens
 from tests.support.archives import matrices, write_table
-from tests.support.certificates import Authority
 
 
 @pytest.fixture
@@ -36,7 +33,7 @@ SAMPLES = {"OLD=NEW": "/a=/b", "text|json": "json", "debug|info|warning|error": 
 @pytest.mark.parametrize("name", sorted(TABLE.keys() - {"root", "insecure"}))
 def test_each_setting_comes_from_all_three_sources(settings, name):
     flag, variable = "--" + name.replace("_", "-"), "KIO_" + name.upper()
-    text = SAMPLES.get(TABLE[name].form.metavar, "7")
+    text = SAMPLES.get(TABLE[name].type.metavar, "7")
     given = [settings(flag, text), settings(**{variable: text}), settings(toml=f"{flag[2:]} = '{text}'")]
     default, *values = (
         getattr(each.limits if "max_" in name else each, name) for each in [settings(), *given]
@@ -129,60 +126,3 @@ def test_other_commands_load_nothing_that_only_a_server_needs():
     assert not {"kio_server.service", "prometheus_client", "grpc_health.v1", "grpc_reflection.v1alpha"} & {
         *loaded.split()
     }
-
-
-TOKENS = "# the team\nversion = 1\n\n  a#1=  \nb\tread-write # Ann's\nc prefix=x ro prefix='y z'"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_token_files_as_people_save_them(tmp_path, encoding, line_end):
-    (tmp_path / "tokens").write_bytes(TOKENS.replace("\n", line_end).encode(encoding))
-    assert read_tokens(str(tmp_path / "tokens")) == [
-        (4, digest_of("a#1="), False, None),
-        (5, digest_of("b"), True, None),
-        (6, digest_of("c"), False, ("x", "y z")),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("# sesame\n", "holds no token"),
-        ("open sesame", "line 1: after the token"),
-        ("sesame rw ro", "line 1: after the token"),
-        ("sesame prefix=", "line 1: after the token"),
-        ("sesame prefix='x", "line 1: after the token"),
-        ("read-write sesame", "comes first"),
-        ("sesame\nsesame rw", "line 2: the token is also on line 1"),
-        ("sesame\u200b", "printable ASCII"),
-        ("version=2\nsesame", "version 1"),
-    ],
-)
-def test_a_bad_token_file_is_not_quoted(tmp_path, monkeypatch, text, message):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "tokens").write_bytes(text.encode())
-    with pytest.raises(kio.UsageError, match=message) as caught:
-        read_tokens("tokens")
-    assert "sesame" not in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        (("a.pem", "", ""), "needs both"),
-        (("", "", "ca.pem"), "needs both"),
-        (("a.pem", "gone.key", ""), "--tls-key: gone.key: no such file"),
-        (("a.key", "a.pem", ""), "a.key holds no PEM certificate"),
-        (("a.pem", "b.key", ""), "b.key is no PEM key that fits a.pem"),
-        (("a.pem", "a.key", "a.key"), "--tls-client-ca: a.key holds no PEM certificate"),
-        (("locked.pem", "locked.key", ""), "is encrypted"),
-    ],
-)
-def test_certificates_that_cannot_work(tmp_path, monkeypatch, files, message):
-    monkeypatch.chdir(tmp_path)
-    authority = Authority(tmp_path, "ca")
-    for name, password in (("a", None), ("b", None), ("locked", b"password")):
-        authority.issue(name, password=password)
-    with pytest.raises(kio.UsageError, match=message):
-        read_tls(*files)

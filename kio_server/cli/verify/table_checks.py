@@ -1,4 +1,4 @@
-"""The checks of one table. The engine reads and judges each entry; what takes several is found here."""
+"""The checks of one table. The engine checks each entry alone, and this module compares the entries."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from kio_client.corpora.field_tables import locate
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import route_tables
 from kio_server.cli import terminal
-from kio_server.cli.verify.problems import Fault, Problem, Problems
-from kio_server.cli.verify.sums import Recorded, SumsWriter
+from kio_server.cli.verify.problems import Defect, Defects, DefectType
+from kio_server.cli.verify.sums import RecordedSums, SumsWriter
 
 _FALSE_BLANK = re.compile("[^\\S\0-\x7f]|[\u200b\u2060\ufeff]|(?<![^\0-\x7f])\udca0(?![^\0-\x7f])")
 """Spaces outside ASCII, those of no width, and Latin-1's no-break space."""
 _ENTRY = np.dtype([(name, np.int64) for name in ("file", "position", "rows", "cols", "sample_rate")])
 
 
-class Keys:
+class KeyList:
     """The keys that a file has, or those that it refers to."""
 
     def __init__(self, name: str, keys: Sequence[bytes] = (), whole: bool = True) -> None:
@@ -51,8 +51,8 @@ class Keys:
         return locate(keys, self.keys, self.index)
 
 
-class Survey(Keys):
-    """What is known of a table once `run` has ended."""
+class TableCheck(KeyList):
+    """Checks a table. After `run` it holds the table's keys, and the place and shape of each entry."""
 
     def __init__(self, name: str, spec: str, kind: str) -> None:
         super().__init__(name)
@@ -67,8 +67,8 @@ class Survey(Keys):
         """A record for each key. Its rows are -1 if the entry cannot be read."""
         return np.frombuffer(self._numbers, _ENTRY)
 
-    def run(self, recorded: Recorded | None, writer: SumsWriter | None) -> Problems:
-        """Raises UsageError if the kind has to be given, and whatever else is no fault of the files."""
+    def run(self, recorded: RecordedSums | None, writer: SumsWriter | None) -> Defects:
+        """Yields the faults of the files. Other errors are raised, as UsageError is if the kind is needed."""
         [(backend, table)] = route_tables(self.spec, self.kind or (recorded.kind if recorded else ""), None)
         inspection = backend.inspect(table, sums=bool(recorded or writer))
         try:
@@ -83,43 +83,41 @@ class Survey(Keys):
             raise
         except KioError as error:
             self.whole = False
-            yield Problem.of_error(self.name, b"", error)
+            yield Defect.of_error(self.name, b"", error)
         yield from self._duplicates()
         yield from self._dimensions()
         for key in recorded.left if recorded else ():
             cause = "the table lacks it" if self.whole else "damage hides it"
-            yield Problem.at(
-                "checksum", self.name, self.name, key, f"the key has a recorded sum, but {cause}"
-            )
+            yield Defect.at("checksum", self.name, self.name, key, f"the key has a recorded sum, but {cause}")
 
-    def problem(self, fault: Fault, row: int, cause: str) -> Problem:
-        return Problem.at(fault, self.name, self._place_of(row), self.keys[row], cause)
+    def problem(self, fault: DefectType, row: int, cause: str) -> Defect:
+        return Defect.at(fault, self.name, self._place_of(row), self.keys[row], cause)
 
-    def _take(self, findings: Findings, recorded: Recorded | None) -> Problems:
+    def _take(self, findings: Findings, recorded: RecordedSums | None) -> Defects:
         self.kind = findings.kind or self.kind
         file = self._files.setdefault(findings.file, len(self._files))
         self._pieces.append(Strings.of([entry.key for entry in findings.entries if entry.key]))
         for entry in findings.entries:
             if entry.error:
                 self.whole &= self._is_script
-                yield Problem.of_error(self.name, entry.key, entry.error)
+                yield Defect.of_error(self.name, entry.key, entry.error)
             if entry.key:
                 rows = -1 if entry.error else entry.rows
                 self._numbers.extend((file, entry.position, rows, entry.cols, entry.sample_rate))
                 for fault, cause in _faults(entry, recorded):
-                    yield Problem.at(
+                    yield Defect.at(
                         fault, self.name, self._place(findings.file, entry.position), entry.key, cause
                     )
 
-    def _duplicates(self) -> Problems:
+    def _duplicates(self) -> Defects:
         firsts = self.rows_of(self.keys)
         for row in np.flatnonzero(firsts != np.arange(len(firsts))).tolist():
             yield self.problem(
                 "duplicate", row, f"the key is also at {self._place_of(firsts[row])}. Remove one"
             )
 
-    def _dimensions(self) -> Problems:
-        # Of vectors, embeddings have one length, and those with an item for each frame have many.
+    def _dimensions(self) -> Defects:
+        # Embeddings all have one length, but vectors with an item for each frame, such as VAD, do not.
         vectors = self.kind in ("float_vector", "double_vector")
         if vectors and not posixpath.basename(parse_read(self.spec).path).startswith("vad"):
             field, wording = "rows", "{:,} items"
@@ -149,8 +147,8 @@ class Survey(Keys):
         return f"{file}, {'line' if self._is_script else 'byte'} {position}" if position else file
 
 
-def _faults(entry: Finding, recorded: Recorded | None) -> list[tuple[Fault, str]]:
-    faults: list[tuple[Fault, str]] = []
+def _faults(entry: Finding, recorded: RecordedSums | None) -> list[tuple[DefectType, str]]:
+    faults: list[tuple[DefectType, str]] = []
     if not entry.key.isascii() and (blank := _FALSE_BLANK.search(to_text(entry.key))):
         cause = f"the key holds a no-break or other non-ASCII space, {blank[0]!a}, which separates nothing"
         faults.append(("odd-key", f"{cause}. Put a plain space there, or remove it"))

@@ -1,4 +1,4 @@
-"""The forms that a setting's value takes. A flag, a variable and a file all give it as text."""
+"""The types of settings, and how each is parsed. A flag, a variable and a file all give it as text."""
 
 from __future__ import annotations
 
@@ -13,26 +13,26 @@ _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no
 _LARGEST = 1 << 62
 
 
-class Form(NamedTuple):
+class SettingType(NamedTuple):
     metavar: str
     expected: str
     parse: Callable[[str], Any]
     """Raises ValueError or KeyError."""
     anchor: Callable[[str, str], str] = lambda folder, text: text
-    """Takes a relative path in the text from a folder."""
+    """Makes a relative path in the text start at a folder, that of the config file."""
     show: Callable[[Any], str] = str
 
 
-def text(metavar: str) -> Form:
-    return Form(metavar, "some text", _filled)
+def text(metavar: str) -> SettingType:
+    return SettingType(metavar, "some text", _filled)
 
 
-def path(metavar: str) -> Form:
-    return Form(metavar, "a path", _filled, os.path.join)
+def path(metavar: str) -> SettingType:
+    return SettingType(metavar, "a path", _filled, os.path.join)
 
 
-def choice(*words: str) -> Form:
-    return Form("|".join(words), " or ".join(words), lambda word: words[words.index(word.lower())])
+def choice(*words: str) -> SettingType:
+    return SettingType("|".join(words), " or ".join(words), lambda word: words[words.index(word.lower())])
 
 
 def _filled(text: str) -> str:
@@ -70,12 +70,12 @@ def _anchored_mapping(folder: str, text: str) -> str:
     return f"{old}={os.path.join(folder, new)}"
 
 
-PORT = Form("PORT", "a port from 0 to 65535", lambda text: _between(0, int(text), 65535))
-COUNT = Form("N", "a whole number, 1 or more", lambda text: _between(1, int(text), _LARGEST))
-SECONDS = Form("SECONDS", "a number of seconds", lambda text: _between(0, float(text), math.inf))
-SIZE = Form("SIZE", "a size such as 4096, 500MB or 2GiB", _size, show=show_size)
-SWITCH = Form("", "true or false", lambda text: _SWITCH[text.lower()])
-MAPPING = Form("OLD=NEW", "of the form OLD=NEW", _mapping, _anchored_mapping)
+PORT = SettingType("PORT", "a port from 0 to 65535", lambda text: _between(0, int(text), 65535))
+COUNT = SettingType("N", "a whole number, 1 or more", lambda text: _between(1, int(text), _LARGEST))
+SECONDS = SettingType("SECONDS", "a number of seconds", lambda text: _between(0, float(text), math.inf))
+SIZE = SettingType("SIZE", "a size such as 4096, 500MB or 2GiB", _size, show=show_size)
+SWITCH = SettingType("", "true or false", lambda text: _SWITCH[text.lower()])
+MAPPING = SettingType("OLD=NEW", "of the form OLD=NEW", _mapping, _anchored_mapping)
 PROGRAM = path("NAME")._replace(
     anchor=lambda folder, name: os.path.join(folder, name) if "/" in name else name
 )

@@ -20,7 +20,7 @@ from kio_client.values.types import WaveData
 __all__: list[str] = []
 
 
-class _Loader(Mapping[str, Any]):
+class _EspnetTable(Mapping[str, Any]):
     """A table whose audio and text are as ESPnet's own types `sound` and `text` give them."""
 
     def __init__(self, path: str, loader_type: str, allow_multi_rates: bool) -> None:
@@ -56,7 +56,7 @@ class _Loader(Mapping[str, Any]):
 
 # ESPnet takes the name as a pattern for the start of the type, so `kio_int32_vector` comes here too.
 DATA_TYPES["kio"] = {
-    "func": _Loader,
+    "func": _EspnetTable,
     "kwargs": ["loader_type", "allow_multi_rates"],
     "help": "A Kaldi table, named by an rspecifier with a path or a kio:// URL. "
     "Where the bytes do not say its kind, write kio_KIND."

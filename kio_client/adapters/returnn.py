@@ -87,8 +87,8 @@ class _Sequences(MapDatasetBase):
         self._source, self._tags, self._lengths = source, source.keys(), source.lengths
         # Transforms change the fields and their dimensions, so only an example can tell them.
         example = source[int(np.argmax(self._lengths > 0))]
-        signal = "feats" if "feats" in example else "wav"
-        self._fields = data_keys or {"data" if field == signal else field: field for field in example}
+        main = "feats" if "feats" in example else "wav"
+        self._fields = data_keys or {"data" if field == main else field: field for field in example}
         if unknown := set(self._fields.values()) - example.keys():
             raise UsageError(f"data_keys names {min(unknown)!r}, but the fields are {', '.join(example)}")
         if unknown := classes.keys() - self._fields.keys():

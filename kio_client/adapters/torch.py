@@ -17,9 +17,8 @@ from torch.utils.data import DataLoader
 from kio_client.core.errors import UsageError
 from kio_client.core.rng import draw
 from kio_client.training import Loader, Minibatch
-from kio_client.training._loader import BatchMaker
-from kio_client.training._minibatch import padded
-from kio_client.training._pipeline import by_field
+from kio_client.training._loader import BatchMaker, delivery_of
+from kio_client.training._minibatch import by_field, padded
 from kio_client.training._schedule import Pass, Schedule, Step
 
 __all__ = ["TensorBatch", "TorchLoader", "collate", "dataloader_arguments"]
@@ -44,18 +43,19 @@ class TorchLoader(Loader):
     """
 
     def __init__(self, loader: Loader, num_workers: int = 0, **arguments: Any) -> None:
-        super().__init__(loader._schedule, loader._maker, loader._prefetch, loader._dropped)
+        given = delivery_of(loader)
+        super().__init__(given.schedule, given.maker, given.prefetch, given.dropped)
         ours = {**dataloader_arguments(loader), "sampler": _Steps()}
         if taken := arguments.keys() & {*ours, "shuffle", "batch_sampler", "drop_last", "in_order"}:
             raise UsageError(f"{min(taken)} cannot be set here, since Dataset.batches() plans the batches")
         # Left alone, each loop would draw from torch's global generator, and a resumed run would differ.
-        seed = draw("workers", self._maker.seed, self._schedule.rank)
+        seed = draw("workers", given.maker.seed, given.schedule.rank)
         arguments.setdefault("generator", torch.Generator().manual_seed(seed))
         self._steps = ours["sampler"]
         self._workers: DataLoader[TensorBatch] = DataLoader(**ours, num_workers=num_workers, **arguments)
 
     def __iter__(self) -> Iterator[TensorBatch]:
-        return self._deliver(self._schedule.begin(), self._tensors)
+        return delivery_of(self).loop(self._tensors)
 
     def _tensors(self, steps: Pass) -> Generator[TensorBatch, None, None]:
         if self._workers.num_workers:
@@ -63,7 +63,7 @@ class TorchLoader(Loader):
             yield from self._workers
         else:
             pin = self._workers.pin_memory and torch.cuda.is_available()
-            for batch in self._made(steps):
+            for batch in delivery_of(self).prefetched(steps):
                 yield _as_tensors(batch).pin_memory() if pin else _as_tensors(batch)
 
 
@@ -73,11 +73,10 @@ def dataloader_arguments(loader: Loader) -> dict[str, Any]:
     Choose the epoch with `loader.set_epoch`. Take the state from the StatefulDataLoader: `loader` itself sees
     batches go to the workers, but not to the trainer.
     """
-    if not isinstance(loader, Loader):
-        raise UsageError(f"expected what Dataset.batches() returns, not a {type(loader).__name__}")
+    delivery = delivery_of(loader)
     return {
-        "dataset": _Batches(loader._maker),
-        "sampler": _StatefulSteps(loader._schedule),
+        "dataset": _Batches(delivery.maker),
+        "sampler": _StatefulSteps(delivery.schedule),
         "batch_size": None,
         "collate_fn": _as_tensors,
     }

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError
-from kio_client.corpora.field_tables import HeldTable, Table, chunks
+from kio_client.corpora.field_tables import FieldTable, MemoryTable
+from kio_client.corpora.key_lists import chunks
 from kio_client.values.unpacking import unpack
 
 MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix")
@@ -20,7 +21,7 @@ _PRELOAD_KEYS = 1024
 
 
 class Column:
-    def __init__(self, tables: Sequence[Table], size: int) -> None:
+    def __init__(self, tables: Sequence[FieldTable], size: int) -> None:
         """No row has a value until it is placed."""
         self.tables = list(tables)
         self.owners = np.full(size, -1, np.int32)
@@ -63,14 +64,14 @@ class Column:
             merged.append(*next(entries[owner]))
         return merged
 
-    def held(self, rows: Indices) -> Column:
+    def in_memory(self, rows: Indices) -> Column:
         """A column that has the values of `rows` in memory. Rows that share an entry go on sharing it."""
         tables, places = [], []
         for owner, table in enumerate(self.tables):
             mine = rows[self.owners[rows] == owner]
             positions, shared = np.unique(self.positions[mine], return_inverse=True)
             tables.append(
-                HeldTable(table.name, table.kind, map(table.fetch, chunks(positions, _PRELOAD_KEYS)))
+                MemoryTable(table.name, table.kind, map(table.fetch, chunks(positions, _PRELOAD_KEYS)))
             )
             places.append((mine, owner, shared))
         column = Column(tables, len(self.owners))

@@ -16,11 +16,16 @@ from kio_client.core.keys import quoted
 from kio_client.core.kinds import KINDS
 from kio_client.core.options import Options
 from kio_client.corpora.column import MATRICES, Column
-from kio_client.corpora.field_tables import HeldTable, SegmentTable, Table, chunks, locate, selected
+from kio_client.corpora.field_tables import FieldTable, MemoryTable
 from kio_client.corpora.fields import DataDir, Field, Specs, open_field
 from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_timed
-from kio_client.corpora.lengths import Claim, find_lengths
+from kio_client.corpora.key_lists import chunks, locate, selected
+from kio_client.corpora.lengths import LengthFile, find_lengths
+from kio_client.corpora.schema import FieldDescription, Schema
+from kio_client.corpora.segments import SegmentTable
 from kio_client.kernels import KeyIndex, Strings
+
+_INT16_SCALE = 32768.0
 
 
 class Corpus:
@@ -40,22 +45,21 @@ class Corpus:
         self.faults: dict[str, NDArray[np.bool_]] = {}
         self.rows = self._join(tables)
         """One for each distinct key."""
-        self._homes = next(iter(self.columns.values())).owners
-        """For each row, which of `folders` it is from."""
+        self._folder_of_row = next(iter(self.columns.values())).owners
         self.content = b"".join(table.content for each in tables.values() for table in each)
 
-        self.signal = self._signal()
-        """The field whose length is that of an utterance."""
+        self.main = self._choose_main()
         self.lengths = np.ones(len(self.keys), np.int64)
-        self.claims: Sequence[Claim | None] = ()
-        if self.signal:
-            self._measure(folders if self.signal in folder_fields else (), exact_lengths)
-        self.per_frame = [self.signal] if self.signal else []
-        self.undecided: list[str] = []
-        """Fields that may run in time with the signal, but cannot be cut with it."""
-        for name in self.columns:
-            if name != self.signal:
-                self._match_frames(name, fields[name].per_frame if name in fields else None)
+        self._length_files: Sequence[LengthFile | None] = ()
+        if self.main:
+            self._measure(folders if self.main in folder_fields else (), exact_lengths)
+        described = {}
+        for name, column in self.columns.items():
+            declared = fields[name].per_frame if name in fields else None
+            per_frame = name == self.main or self._match_frames(name, declared)
+            scale = _INT16_SCALE if column.kind == "wave" else None
+            described[name] = FieldDescription(column.kind, per_frame, scale=scale)
+        self.schema = Schema(described, self.main)
 
     def __getstate__(self) -> dict[str, Any]:
         # The hash of an index is seeded for one process.
@@ -67,17 +71,17 @@ class Corpus:
 
     def check_lengths(self, rows: Indices, actual: Sequence[int]) -> None:
         """Raises DataError if a list that the lengths of `rows` came from is wrong about one."""
-        if not any(self.claims):
+        if not any(self._length_files):
             return
         for place in np.flatnonzero(self.lengths[rows] != actual).tolist():
             row = rows[place]
-            if claim := self.claims[self.columns[self.signal].owners[row]]:
-                claim.check(self.keys[row], int(self.lengths[row]), actual[place])
+            if length_file := self._length_files[self.columns[self.main].owners[row]]:
+                length_file.check(self.keys[row], int(self.lengths[row]), actual[place])
 
     def true_lengths(self, rows: Indices) -> list[int]:
-        if not any(self.claims):
+        if not any(self._length_files):
             return list(self.lengths[rows].tolist())
-        actual = self.columns[self.signal].fetch(rows, detail=Detail.SHAPES).rows
+        actual = self.columns[self.main].fetch(rows, detail=Detail.SHAPES).rows
         self.check_lengths(rows, actual)
         return actual
 
@@ -95,7 +99,7 @@ class Corpus:
             positions = locate(keys, table.keys, index)
             if spec is None:
                 # Two data dirs may have the same speaker, each with statistics of its own.
-                positions[self._homes[rows] != owner] = -1
+                positions[self._folder_of_row[rows] != owner] = -1
             found = positions >= 0
             twice = found & ((column.owners[rows] >= 0) | np.isin(positions, list(index.duplicates)))
             if twice.any():
@@ -117,10 +121,10 @@ class Corpus:
 
     def preload(self, rows: Indices) -> None:
         for name, column in self.columns.items():
-            if not all(isinstance(table, HeldTable) for table in column.tables):
-                self.columns[name] = column.held(rows)
+            if not all(isinstance(table, MemoryTable) for table in column.tables):
+                self.columns[name] = column.in_memory(rows)
 
-    def _join(self, tables: Mapping[str, Sequence[Table]]) -> Indices:
+    def _join(self, tables: Mapping[str, Sequence[FieldTable]]) -> Indices:
         first = next(iter(tables.values()))
         self.keys = first[0].keys if len(first) == 1 else Strings.join(table.keys for table in first)
         found = {name: [self._rows_of(table) for table in each] for name, each in tables.items()}
@@ -141,16 +145,16 @@ class Corpus:
                 self.faults["whose recording is not in wav.scp exactly once"] = column.gather(orphans)
         return np.flatnonzero(listed)
 
-    def _rows_of(self, table: Table) -> Indices:
+    def _rows_of(self, table: FieldTable) -> Indices:
         """The row of each key of `table`. New keys get new rows."""
         rows = locate(table.keys, self.keys, self.index)
         if len(new := np.flatnonzero(rows < 0)):
-            self.keys = Strings.join([self.keys, strays := selected(table.keys, new)])
+            self.keys = Strings.join([self.keys, new_keys := selected(table.keys, new)])
             del self.index
-            rows[new] = locate(strays, self.keys, self.index)
+            rows[new] = locate(new_keys, self.keys, self.index)
         return rows
 
-    def _signal(self) -> str:
+    def _choose_main(self) -> str:
         kinds = {name: column.kind for name, column in self.columns.items()}
         if kinds.get("feats") in MATRICES:
             return "feats"
@@ -158,15 +162,15 @@ class Corpus:
         return next((name for group in ranked for name, kind in kinds.items() if kind in group), "")
 
     def _measure(self, folders: Sequence[DataDir], exact: bool) -> None:
-        column = self.columns[self.signal]
+        column = self.columns[self.main]
         found = [
-            find_lengths(self.signal, table, folders[owner] if folders else None, self.options, exact)
+            find_lengths(self.main, table, folders[owner] if folders else None, self.options, exact)
             for owner, table in enumerate(column.tables)
         ]
         self.lengths = column.gather([lengths for lengths, _ in found])
-        self.claims = [claim for _, claim in found]
+        self._length_files = [length_file for _, length_file in found]
         cut = any(isinstance(table, SegmentTable) for table in column.tables)
-        fault = "whose segment lies outside its recording" if cut else f"whose {self.signal!r} cannot be read"
+        fault = "whose segment lies outside its recording" if cut else f"whose {self.main!r} cannot be read"
         self.faults[fault] = self.lengths < 0
 
     def lengths_of(self, field: str) -> Indices:
@@ -174,24 +178,23 @@ class Corpus:
         column = self.columns[field]
         return np.where(column.owners < 0, -1, column.gather([table.lengths() for table in column.tables]))
 
-    def _match_frames(self, name: str, declared: bool | None) -> None:
+    def _match_frames(self, name: str, declared: bool | None) -> bool | None:
+        """The field's `per_frame`. If it is true, rows whose lengths differ are recorded as faults."""
         kind = self.columns[name].kind
         if declared and kind and not KINDS[kind].rank:
             raise UsageError(f"{name!r} cannot be per_frame: a {kind} is a single value")
-        signal_kind = self.columns[self.signal].kind if self.signal else ""
-        if not (may_be_timed(name, kind, signal_kind) if declared is None else declared and self.signal):
-            return
+        main_kind = self.columns[self.main].kind if self.main else ""
+        if not (may_be_timed(name, kind, main_kind) if declared is None else declared and self.main):
+            return False
         lengths = self.lengths_of(name)
-        both = (lengths >= 0) & (self.columns[self.signal].owners >= 0)
+        both = (lengths >= 0) & (self.columns[self.main].owners >= 0)
         if declared is None and both.any():
-            follows = follows_frames(name, kind, lengths[both], signal_kind, self.lengths[both])
-            if follows is None:
-                self.undecided.append(name)
+            follows = follows_frames(name, kind, lengths[both], main_kind, self.lengths[both])
             if not follows:
-                return
-        self.per_frame.append(name)
+                return follows
         unequal = both & (lengths != self.lengths)
         for chunk in chunks(np.flatnonzero(unequal & ~np.any(list(self.faults.values()), axis=0))):
             # The labels may be right, and utt2num_frames wrong.
             unequal[chunk] = lengths[chunk] != self.true_lengths(chunk)
-        self.faults[f"whose {name!r} and {self.signal!r} differ in length"] = unequal
+        self.faults[f"whose {name!r} and {self.main!r} differ in length"] = unequal
+        return True

@@ -1,4 +1,4 @@
-"""From what a user names, a field of a data dir or a specifier, to open tables."""
+"""Opens the tables of a field, which a user names by a file of a data dir or by a specifier."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from kio_client.core.errors import MissingFileError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike, as_text, names_table
-from kio_client.corpora.field_tables import HeldTable, SegmentTable, StoredTable, Table
+from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable
+from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse
 
 Specs = PathLike | Sequence[PathLike]
@@ -46,11 +47,11 @@ def names(given: Specs, role: str) -> list[str]:
     return list(map(as_text, several))
 
 
-def open_field(name: str, field: Field, options: Options | None) -> list[Table]:
+def open_field(name: str, field: Field, options: Options | None) -> list[FieldTable]:
     kind = field.kind or _KINDS.get(name, "")
     # A scalar takes no more room than the key that would be kept to fetch it.
-    held = bool(kind) and kind_named(kind).rank == 0
-    open_one = HeldTable.read if held else StoredTable
+    in_memory = bool(kind) and kind_named(kind).rank == 0
+    open_one = MemoryTable.read if in_memory else StoredTable
     return [open_one(spec, kind, options) for spec in names(field.spec, f"an rspecifier for {name!r}")]
 
 
@@ -71,10 +72,10 @@ class DataDir:
         return f"{'scp' if file.endswith('.scp') else 'ark'}:{self.path}/{file}"
 
     def usual_fields(self) -> list[str]:
-        signal = "wav" if "feats.scp" not in self and "wav.scp" in self else "feats"
-        return [signal, *(name for name in ("text", "utt2spk") if name in self)]
+        main = "wav" if "feats.scp" not in self and "wav.scp" in self else "feats"
+        return [main, *(name for name in ("text", "utt2spk") if name in self)]
 
-    def open(self, field: str) -> Table:
+    def open(self, field: str) -> FieldTable:
         """The table of FIELD.scp, or else of the text file FIELD."""
         if field.endswith(".scp"):
             raise UsageError(f"the field of {field} is named {field.removesuffix('.scp')!r}")
@@ -89,5 +90,5 @@ class DataDir:
                 f"{self.path} has no {' or '.join(files)}. Its files are: {', '.join(self._sizes) or 'none'}"
             )
         kind = _KINDS.get(field, "token" if field.startswith("utt2") else "token_vector")
-        held = kind != "token_vector" or self._sizes[field] <= _HELD_TEXT_BYTES
-        return (HeldTable.read if held else StoredTable)(self.spec(field), kind, self._options)
+        in_memory = kind != "token_vector" or self._sizes[field] <= _HELD_TEXT_BYTES
+        return (MemoryTable.read if in_memory else StoredTable)(self.spec(field), kind, self._options)

@@ -51,10 +51,10 @@ class Report:
         return "".join(f"\n  {line}" for line in (*self.problems, *self.hints))
 
 
-def settle(
+def drop_faulty(
     keys: Strings, rows: Indices, faults: Faults, drop: bool, before: Report
 ) -> tuple[Indices, Report]:
-    """The sound ones of `rows`, and `before` with the others added. Without `drop`, those raise DataError."""
+    """The rows with no fault, and `before` extended by the others. Without `drop`, a fault is a DataError."""
     problems = []
     sound = np.ones(len(rows), np.bool_)
     for reason, mask in faults.items():
@@ -62,7 +62,7 @@ def settle(
             problems.append(Problem(reason, len(faulty), tuple(to_texts(keys.take(faulty[:_EXAMPLES])))))
             sound &= ~mask[rows]
     kept, lost = rows[sound], rows[~sound]
-    # Strays from the other tables lie at the end, and what they were meant to be lies before them.
+    # A misspelt key of a later table gets a row at the end, while the right spelling has an earlier row.
     suspects = np.union1d(lost[:_LOOK_ALIKE_SEARCH], lost[-_LOOK_ALIKE_SEARCH:])
     found = Report(len(kept), len(lost), tuple(problems), _look_alikes(keys.take(suspects)))
     if problems and not (drop and len(kept)):
@@ -99,7 +99,7 @@ def _readable(key: bytes) -> str:
 
 
 def _appearance(key: bytes) -> str:
-    """What a person would take the key for. Kaldi splits only at ASCII white space; the eye splits at any."""
+    """What a person would take the key for. Kaldi ends a key only at ASCII white space, but any looks so."""
     text = unicodedata.normalize("NFKC", _readable(key)).casefold()
     visible = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
     return next(iter(visible.split()), "")

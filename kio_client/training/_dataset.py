@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from hashlib import sha256
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kio_client import transforms
 from kio_client.core.arguments import check_choice, whole
-from kio_client.core.errors import DataError, UsageError
+from kio_client.core.batch import Indices
+from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_texts
 from kio_client.core.options import Options
-from kio_client.core.specifiers import is_specifier, names_table
-from kio_client.corpora.column import MATRICES, Column, values_of
 from kio_client.corpora.corpus import Corpus
-from kio_client.corpora.field_tables import selected
 from kio_client.corpora.fields import DataDir, Field, Specs, names
-from kio_client.corpora.report import Report, settle
-from kio_client.tables.routing import load_batch, read_batches
-from kio_client.training._pipeline import Pipeline
-from kio_client.training._stages import Arithmetic, Crop, Map, SelectVoiced, Stage, Subsample
-from kio_client.training._utterances import Utterances
-from kio_client.values.numbers import floats
+from kio_client.corpora.key_lists import chunks
+from kio_client.corpora.report import Report
+from kio_client.corpora.schema import Schema
+from kio_client.training._chain import StageChain
+from kio_client.training._loader import BatchMaker, Loader
+from kio_client.training._minibatch import padding_values
+from kio_client.training._operands import OperandTable, Scope, scope_of
+from kio_client.training._schedule import PlanSettings, Schedule
+from kio_client.training._stages.arithmetic import cmvn, transform, with_settings
+from kio_client.training._stages.base import Example, Stage
+from kio_client.training._stages.frames import Crop, SelectVoiced, Subsample
+from kio_client.training._stages.maps import Map
+from kio_client.training._subset import Item, Subset
 
 Tables = Mapping[str, Specs | Field]
-Scope = Literal["speaker", "utterance", "global"]
 
-_HELD_SPEAKERS = 4096
-"""The matrices of up to so many speakers are kept in memory, which saves a call for each batch."""
+_ITERATION_KEYS = 64
 
 
-class Dataset(Utterances):
+class Dataset:
     """Utterances with named fields: a picklable map-style dataset, and the source of training batches.
 
     `source` is a Kaldi data dir, a list of them on any nodes, or `{name: rspecifier or Field}`. `fields`
@@ -63,7 +64,6 @@ class Dataset(Utterances):
         options: Options | None = None,
     ) -> None:
         check_choice("missing", missing, "error", "drop")
-        self._drop, self._preload = missing == "drop", preload
         if isinstance(source, Mapping):
             if fields is not None or tables is not None:
                 raise UsageError(
@@ -84,11 +84,77 @@ class Dataset(Utterances):
         corpus = Corpus(folders, fields, named, options, exact_lengths)
         if "text" in corpus.columns and not allow_empty_text:
             corpus.faults["with an empty transcript"] = corpus.lengths_of("text") == 0
-        rows, report = settle(corpus.keys, corpus.rows, corpus.faults, self._drop, Report())
+        listed = Subset(corpus, corpus.rows, missing == "drop", preload, Report())
+        self._subset = listed.without(corpus.faults)
         del corpus.rows, corpus.faults
         if preload:
-            corpus.preload(rows)
-        super().__init__(Pipeline(corpus), rows, report)
+            corpus.preload(self._subset.rows)
+        self._chain, self._epoch = StageChain(corpus), 0
+        self.report = self._subset.report
+        """What was kept and dropped when the tables were joined."""
+
+    def __len__(self) -> int:
+        return len(self._subset)
+
+    def __repr__(self) -> str:
+        stages = "".join(f".{stage.name}" for stage in self._chain.stages)
+        return f"<Dataset({', '.join(self.fields)}){stages} of {len(self):,} utterances>"
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the fields, apart from any that `map` adds."""
+        return list(self._schema.fields)
+
+    @property
+    def lengths(self) -> Indices:
+        """The frames, or for audio the samples, that batches allow for each utterance."""
+        return self._chain.lengths(self._subset.rows, 0, self._epoch)
+
+    def keys(self) -> list[str]:
+        """In the order of positions, which is that of the first field's tables."""
+        return to_texts(self._chain.corpus.keys.take(self._subset.rows))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str | bytes) and self._subset.row_of(key) >= 0
+
+    def __getitem__(self, item: Item) -> Example:
+        """`{field: value}` for a key or a position. Raises MissingKeyError or IndexError."""
+        return self.__getitems__([item])[0]
+
+    def __getitems__(self, items: Iterable[Item]) -> list[Example]:
+        """Several examples, with one call to each table."""
+        return self._chain.examples(self._subset.rows_of(items), 0, self._epoch)
+
+    def __iter__(self) -> Iterator[Example]:
+        for rows in chunks(self._subset.rows, _ITERATION_KEYS):
+            yield from self._chain.examples(rows, 0, self._epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch that random transforms see under `data[item]`. A loader has its own."""
+        self._epoch = whole("epoch", epoch, 0)
+
+    def subset(self, items: Iterable[Item]) -> Dataset:
+        """The utterances of these keys or positions, in that order. Raises UsageError for a repeat."""
+        return self._derive(self._subset.pick(items))
+
+    def filter(self, *, min_frames: int = 0, max_frames: int | None = None) -> Dataset:
+        """The utterances whose `lengths` lie within these bounds, both included."""
+        lengths = self.lengths
+        within = lengths >= whole("min_frames", min_frames, 0)
+        if max_frames is not None:
+            within &= lengths <= whole("max_frames", max_frames, 0)
+        return self._derive(self._subset.with_rows(self._subset.rows[within]))
+
+    def split(
+        self, validation: float, *, seed: int = 0, by_speaker: bool = False, utt2spk: Specs | None = None
+    ) -> tuple[Dataset, Dataset]:
+        """A training set and a validation set, the same on every rank.
+
+        `validation` is a share below 1, or a number of utterances. With `by_speaker` no speaker is in both,
+        and the size is met as nearly as that allows. Raises UsageError if either set would be empty.
+        """
+        training, aside = map(self._derive, self._subset.split(validation, seed, by_speaker, utt2spk))
+        return training, aside
 
     def cmvn(
         self,
@@ -104,16 +170,8 @@ class Dataset(Utterances):
         `stats` is a table, or for global statistics an array or a matrix file. `by="global"` sums a table.
         `by="utterance"` looks statistics up by key, or without `stats` computes them from each utterance.
         """
-        by = _scope(stats, by)
-        name = f"cmvn(by={by!r}, norm_vars={bool(norm_vars)})"
-        function = partial(transforms.cmvn, norm_vars=norm_vars)
-        if by == "global":
-            total = self._global_stats(stats)
-            return self._using(total)._compute(name, field, partial(function, stats=total))
-        if by == "utterance" and stats is None:
-            return self._compute(name, field, function)
-        data, operands = self._with_operands("cmvn", stats, "double_matrix", by, utt2spk)
-        return data._compute(name, field, function, operands)
+        table = OperandTable("cmvn", stats, "double_matrix", scope_of(stats, by), utt2spk)
+        return self._then(cmvn(self._schema, self._chain.corpus, field, table, norm_vars))
 
     def sliding_cmvn(
         self,
@@ -125,16 +183,16 @@ class Dataset(Utterances):
         field: str | None = None,
     ) -> Dataset:
         """`apply-cmvn-sliding`."""
-        sizes = {"window": window, "min_window": min_window}
-        return self._plain(transforms.sliding_cmvn, field, **sizes, center=center, norm_vars=norm_vars)
+        settings = {"window": window, "min_window": min_window, "center": center, "norm_vars": norm_vars}
+        return self._then(with_settings(self._schema, transforms.sliding_cmvn, field, **settings))
 
     def deltas(self, order: int = 2, window: int = 2, *, field: str | None = None) -> Dataset:
         """`add-deltas`."""
-        return self._plain(transforms.deltas, field, order=order, window=window)
+        return self._then(with_settings(self._schema, transforms.deltas, field, order=order, window=window))
 
     def splice(self, left: int = 4, right: int = 4, *, field: str | None = None) -> Dataset:
         """`splice-feats`."""
-        return self._plain(transforms.splice, field, left=left, right=right)
+        return self._then(with_settings(self._schema, transforms.splice, field, left=left, right=right))
 
     def transform(
         self,
@@ -145,29 +203,19 @@ class Dataset(Utterances):
         field: str | None = None,
     ) -> Dataset:
         """`transform-feats`, with an array or a matrix file (LDA), or a table by speaker (fMLLR) or key."""
-        by = _scope(matrix, by)
-        name = f"transform(by={by!r})"
-        if by == "global":
-            shared = self._matrix(matrix)
-            return self._using(shared)._compute(name, field, partial(transforms.transform, matrix=shared))
-        data, operands = self._with_operands("transform", matrix, "float_matrix", by, utt2spk)
-        return data._compute(name, field, transforms.transform, operands)
+        table = OperandTable("transform", matrix, "float_matrix", scope_of(matrix, by), utt2spk)
+        return self._then(transform(self._schema, self._chain.corpus, field, table))
 
     def select_voiced(self, vad: Specs | None = None) -> Dataset:
         """`select-voiced-frames`, in the features and the per-frame labels.
 
         `vad` is a table; by default the field `vad`, or the data dir's vad.scp.
         """
-        fields = self._frame_fields("select_voiced")
-        if vad is None and "vad" in self.fields:
-            return self._then(SelectVoiced("select_voiced()", fields, None))
-        data, operands = self._with_operands("vad", vad, "float_vector", "utterance", None)
-        return data._then(SelectVoiced("select_voiced()", fields, operands))
+        return self._then(SelectVoiced(self._schema, vad))
 
     def subsample(self, n: int = 1, offset: int = 0) -> Dataset:
         """`subsample-feats`, in the features and the per-frame labels."""
-        transforms.subsample([], n, offset)
-        return self._then(Subsample(f"subsample({n}, {offset})", self._frame_fields("subsample"), n, offset))
+        return self._then(Subsample(self._schema, n, offset))
 
     def crop(self, length: int, *, seed: int | None = None) -> Dataset:
         """A random stretch of `length` frames or samples, the same in the per-frame labels.
@@ -175,8 +223,7 @@ class Dataset(Utterances):
         Shorter utterances stay whole. The place depends on the epoch, the key and `seed`, which is by default
         the loader's. As the first transform, it fetches only its own rows.
         """
-        length, seed = whole("length", length, 1), None if seed is None else whole("seed", seed)
-        return self._then(Crop(f"crop({length}, seed={seed})", self._frame_fields("crop"), length, seed))
+        return self._then(Crop(self._schema, length, seed))
 
     def map(self, function: Callable[..., Any], field: str | None = None, *, random: bool = False) -> Dataset:
         """Replaces each example, a dict, with `function(example)`; or with `field`, that one value.
@@ -184,120 +231,54 @@ class Dataset(Utterances):
         With `random`, a second argument is a numpy Generator that depends only on the loader's seed, the
         epoch and the key. Batches are planned on the lengths before `function`. Several threads may call it.
         """
-        if not callable(function):
-            raise UsageError(f"map takes a function, not {function!r}")
-        stream = len(self._pipeline.stages) if random else None
-        return self._then(Map(f"map({field or ''})", function, field, stream))
+        return self._then(Map(self._schema, function, field, len(self._chain.stages) if random else None))
+
+    def batches(
+        self,
+        *,
+        max_frames: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        pad: Mapping[str, float] | None = None,
+        prefetch: int = 8,
+    ) -> Loader:
+        """This rank's share of padded batches of similar lengths. Each key comes once in an epoch.
+
+        A batch has at most `max_frames` frames, padding included, unless one utterance is longer, and at most
+        `batch_size` utterances. Every rank takes the same number of steps. Only if the batches cannot be
+        split far enough for that do some ranks get an empty one, in the last step.
+
+        `rank` and `world_size` default to torchrun's. `pad` gives fields a padding value other than 0.
+        `prefetch` batches are made ahead, in as many threads.
+        """
+        if max_frames is None and batch_size is None:
+            raise UsageError("batches() needs max_frames, batch_size or both")
+        settings = PlanSettings(
+            None if max_frames is None else whole("max_frames", max_frames, 1),
+            None if batch_size is None else whole("batch_size", batch_size, 1),
+            bool(shuffle),
+            whole("seed", seed),
+        )
+        chain, rows = self._chain, self._subset.rows
+        schedule = Schedule(chain, rows, settings, rank, world_size)
+        maker = BatchMaker(chain, settings.seed, padding_values(pad, self._schema), rows[:1])
+        return Loader(schedule, maker, whole("prefetch", prefetch, 0), self.report.dropped)
+
+    @property
+    def _schema(self) -> Schema:
+        return self._chain.schema
+
+    def _derive(self, subset: Subset, *stages: Stage) -> Dataset:
+        data = copy.copy(self)
+        data._subset, data.report = subset, subset.report
+        data._chain = StageChain(subset.corpus, (*self._chain.stages, *stages))
+        return data
 
     def _then(self, stage: Stage) -> Dataset:
-        data = self._derive(self._rows)
-        data._pipeline = Pipeline(self._pipeline.corpus, (*self._pipeline.stages, stage))
-        return data
-
-    def _plain(self, function: Callable[..., Any], field: str | None, **settings: Any) -> Dataset:
-        function(np.empty((0, 0)), **settings)  # Bad settings raise here, and not in the first batch.
-        name = f"{function.__name__}({', '.join(f'{key}={value}' for key, value in settings.items())})"
-        return self._compute(name, field, partial(function, **settings))
-
-    def _compute(
-        self, name: str, field: str | None, function: Callable[..., Any], operands: Column | None = None
-    ) -> Dataset:
-        field = self._matrix_field(name, field)
-        if field != self._pipeline.corpus.signal:
-            name = f"{name[:-1]}, field={field!r})"
-        return self._then(Arithmetic(name, field, function, operands))
-
-    def _using(self, *operands: NDArray[Any] | bytes) -> Dataset:
-        """This dataset, but refusing a state that was saved with other operands."""
-        data = self._derive(self._rows)
-        for each in operands:
-            data._content += (
-                each if isinstance(each, bytes) else sha256(each.astype("<f8").tobytes()).digest()
-            )
-        return data
-
-    def _matrix_field(self, name: str, field: str | None) -> str:
-        corpus = self._pipeline.corpus
-        field = field or corpus.signal
-        is_matrix = field in corpus.columns and corpus.columns[field].kind in MATRICES
-        if not (is_matrix or self._pipeline.is_mapped):
-            kinds = ", ".join(f"{each} ({column.kind})" for each, column in corpus.columns.items())
-            raise UsageError(f"{name} needs a field of matrices, which {field!r} is not. The fields: {kinds}")
-        return field
-
-    def _frame_fields(self, name: str) -> dict[str, bool]:
-        corpus = self._pipeline.corpus
-        if name != "crop" or not corpus.signal:
-            self._matrix_field(name, None)
-        # Labels at a lower rate are the very reason to subsample.
-        if corpus.undecided and name != "subsample":
-            raise UsageError(
-                f"{name} cannot keep {corpus.undecided[0]!r} aligned, as its lengths do not show an item for "
-                f"each frame of {corpus.signal!r}. Open it as Field(..., per_frame=False) to leave it whole, "
-                "or with per_frame=True to cut it."
-            )
-        return dict.fromkeys(corpus.per_frame, True) | {
-            each: each in corpus.per_frame for each in self.fields
-        }
-
-    def _with_operands(
-        self, table: str, spec: Any, kind: str, by: Scope, utt2spk: Specs | None
-    ) -> tuple[Dataset, Column]:
-        """The utterances that have an entry in a table, and those entries."""
-        corpus, rows = self._pipeline.corpus, self._rows
-        keys = corpus.speakers(rows, utt2spk) if by == "speaker" else selected(corpus.keys, rows)
-        column = corpus.lookup(table, spec, kind, rows, keys)
-        who = "whose speaker is not" if by == "speaker" else "not"
-        fault = {f"{who} in {', '.join(each.name for each in column.tables)}": column.owners < 0}
-        rows, report = settle(corpus.keys, rows, fault, self._drop, self.report)
-        tables = (each.content for each in column.tables)
-        data = self._using(*tables, column.owners[rows], column.positions[rows])._derive(rows)
-        if report.dropped > self.report.dropped:
-            data.report = report
-        few = by == "speaker" and sum(len(each.keys) for each in column.tables) <= _HELD_SPEAKERS
-        return data, column.held(rows) if self._preload or few else column
-
-    def _matrix(self, source: Any) -> NDArray[Any]:
-        if not isinstance(source, str | os.PathLike):
-            return floats(source, 2, np.float64).copy()
-        batch = load_batch(os.fspath(source), "double_matrix", self._pipeline.corpus.options)
-        return np.asarray(next(values_of(batch)))
-
-    def _global_stats(self, stats: Any) -> NDArray[Any]:
-        corpus = self._pipeline.corpus
-        if stats is None:
-            stats = [folder.spec("cmvn.scp") for folder in corpus.folders]
-            if not stats:
-                raise UsageError("this dataset is not a data dir, so pass the statistics to cmvn()")
-        # A bare cmvn.ark is a single matrix in many recipes.
-        bare = not is_specifier(str(stats)) and str(stats).endswith((".ark", ".ark.gz"))
-        if bare or not _is_table(stats):
-            return self._matrix(stats)
-        specs, total = names(stats, "an rspecifier"), None
-        for batch in read_batches(specs, "double_matrix", corpus.options):
-            for matrix in values_of(batch):
-                if total is not None and total.shape != matrix.shape:
-                    raise DataError(
-                        f"{', '.join(specs)}: statistics of shapes {total.shape} and {matrix.shape}"
-                    )
-                total = matrix if total is None else total + matrix
-        if total is None:
-            raise DataError(f"{', '.join(specs)}: there are no statistics")
-        return np.asarray(total)
-
-
-def _is_table(source: Any) -> bool:
-    if isinstance(source, list | tuple):
-        return any(isinstance(item, str | os.PathLike) for item in source)
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-    return names_table(name)
-
-
-def _scope(source: Any, by: Scope | None) -> Scope:
-    table = source is None or _is_table(source)
-    if by is None:
-        return "speaker" if table else "global"
-    check_choice("by", by, "speaker", "utterance", "global")
-    if by != "global" and not table:
-        raise UsageError(f"by={by!r} needs the rspecifier of a table, and not a single matrix")
-    return by
+        subset = self._subset
+        if stage.operand_table:
+            subset, stage.operands, stage.content = stage.operand_table.join(subset)
+        return self._derive(subset, stage)

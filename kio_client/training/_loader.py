@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 
 from kio_client.core.batch import Indices
 from kio_client.core.cancellation import abandoned
+from kio_client.core.errors import UsageError
+from kio_client.training._chain import StageChain
 from kio_client.training._minibatch import Minibatch, emptied
-from kio_client.training._pipeline import Pipeline
 from kio_client.training._schedule import Pass, Schedule, Step
 
 _M = TypeVar("_M", bound=Minibatch)
@@ -25,16 +26,16 @@ _M = TypeVar("_M", bound=Minibatch)
 class BatchMaker:
     """The part of a loader that a worker needs. It has no position, so it never goes out of date."""
 
-    pipeline: Pipeline
+    chain: StageChain
     seed: int
     pad: Mapping[str, float]
-    model: Indices
+    sample_row: Indices
     """A row whose batch shows what types and dimensions an empty batch has."""
 
     def __call__(self, step: Step) -> Minibatch:
         if len(step.rows):
-            return self.pipeline.batch(step.rows, self.seed, step.epoch, self.pad)
-        return emptied(self.pipeline.batch(self.model, self.seed, step.epoch, self.pad))
+            return self.chain.batch(step.rows, self.seed, step.epoch, self.pad)
+        return emptied(self.chain.batch(self.sample_row, self.seed, step.epoch, self.pad))
 
 
 class Loader:
@@ -44,10 +45,7 @@ class Loader:
     """
 
     def __init__(self, schedule: Schedule, maker: BatchMaker, prefetch: int, dropped: int) -> None:
-        self._schedule, self._maker, self._prefetch, self._dropped = schedule, maker, prefetch, dropped
-        self._batches = self._utterances = self._frames = self._padded_frames = 0
-        self._waited = 0.0
-        self._earlier_retries = maker.pipeline.retries
+        self._schedule, self._delivery = schedule, Delivery(schedule, maker, prefetch, dropped)
 
     @property
     def epoch(self) -> int:
@@ -62,7 +60,7 @@ class Loader:
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[Minibatch]:
-        return self._deliver(self._schedule.begin(), self._made)
+        return self._delivery.loop(self._delivery.prefetched)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as plain JSON data. It is the same on every rank."""
@@ -78,20 +76,36 @@ class Loader:
 
     def stats(self) -> dict[str, float]:
         """Totals for this rank since the loader was made. `padding` is a share of the padded frames."""
+        return self._delivery.stats()
+
+
+class Delivery:
+    """The working part of a Loader. Adapters get it from `delivery_of`, to make batches their own way."""
+
+    def __init__(self, schedule: Schedule, maker: BatchMaker, prefetch: int, dropped: int) -> None:
+        self.schedule, self.maker, self.prefetch, self.dropped = schedule, maker, prefetch, dropped
+        self._batches = self._utterances = self._frames = self._padded_frames = 0
+        self._waited = 0.0
+        self._earlier_retries = maker.chain.retries
+
+    def stats(self) -> dict[str, float]:
         return {
             "batches": self._batches,
             "utterances": self._utterances,
             "frames": self._frames,
             "padding": 1 - self._frames / self._padded_frames if self._padded_frames else 0.0,
             "wait_seconds": self._waited,
-            "dropped": self._dropped,
-            "retries": self._maker.pipeline.retries - self._earlier_retries,
+            "dropped": self.dropped,
+            "retries": self.maker.chain.retries - self._earlier_retries,
         }
+
+    def loop(self, make: Callable[[Pass], Generator[_M, None, None]]) -> Iterator[_M]:
+        """Begins a pass. `make` gives a batch for each step, which is consumed when it is handed out."""
+        return self._deliver(self.schedule.begin(), make)
 
     def _deliver(
         self, steps: Pass, make: Callable[[Pass], Generator[_M, None, None]]
     ) -> Generator[_M, None, None]:
-        """Hands out what `make` makes of `steps`, and counts a step as consumed only then."""
         try:
             with closing(make(steps)) as batches:
                 asked = time.perf_counter()
@@ -104,28 +118,34 @@ class Loader:
         finally:
             steps.end()
 
-    def _made(self, steps: Pass) -> Generator[Minibatch, None, None]:
-        if not self._prefetch:
-            yield from map(self._maker, steps)
+    def prefetched(self, steps: Pass) -> Generator[Minibatch, None, None]:
+        if not self.prefetch:
+            yield from map(self.maker, steps)
             return
         # A thread for each batch, so that their round trips overlap. Reading and decoding release the GIL.
-        left = threading.Event()
-        threads = ThreadPoolExecutor(self._prefetch, "kio-prefetch", abandoned.set, (left,))
+        stopped = threading.Event()
+        threads = ThreadPoolExecutor(self.prefetch, "kio-prefetch", abandoned.set, (stopped,))
         try:
-            orders = (threads.submit(self._maker, step) for step in steps)
-            pending = deque(islice(orders, self._prefetch))
+            futures = (threads.submit(self.maker, step) for step in steps)
+            pending = deque(islice(futures, self.prefetch))
             while pending:
                 batch = pending.popleft().result()
-                pending.extend(islice(orders, 1))
+                pending.extend(islice(futures, 1))
                 yield batch
         finally:
-            left.set()
+            stopped.set()
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _count(self, batch: Minibatch) -> None:
         self._batches += 1
         self._utterances += len(batch)
-        lengths = batch.lengths.get(self._maker.pipeline.corpus.signal)
+        lengths = batch.lengths.get(self.maker.chain.schema.main)
         if lengths is not None and len(batch):
             self._frames += int(lengths.sum())
             self._padded_frames += int(lengths.max()) * len(batch)
+
+
+def delivery_of(loader: Loader) -> Delivery:
+    if not isinstance(loader, Loader):
+        raise UsageError(f"expected what Dataset.batches() returns, not a {type(loader).__name__}")
+    return loader._delivery

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted
 from kio_client.corpora.column import MATRICES, values_of
+from kio_client.corpora.schema import Schema
 from kio_client.values.types import WaveData
 from kio_client.values.unpacking import unpack_into
 
@@ -61,6 +63,23 @@ def padded(keys: list[str], columns: Mapping[str, Batch | list[Any]], pad: Mappi
     return batch
 
 
+def by_field(examples: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    for example in examples:
+        if example.keys() != examples[0].keys():
+            raise UsageError(f"the examples of a batch differ in fields: {[*examples[0]]} and {[*example]}")
+    return {name: [example[name] for example in examples] for name in examples[0]}
+
+
+def padding_values(pad: Mapping[str, float] | None, schema: Schema) -> dict[str, float]:
+    pad = {} if pad is None else pad
+    if not isinstance(pad, Mapping) or not all(isinstance(value, Real) for value in pad.values()):
+        raise UsageError(f"pad gives a number for each field, such as {{'ali': -100}}, not {pad!r}")
+    for name, each in schema.fields.items():
+        if (each.kind or "").startswith("int") and pad.get(name, 0) % 1:
+            raise UsageError(f"{name!r} holds whole numbers, so it cannot be padded with {pad[name]}")
+    return dict(pad)
+
+
 def emptied(batch: Minibatch) -> Minibatch:
     """A batch of no utterances, with the types and the other dimensions of `batch`."""
     fields = {name: values[:0].copy() for name, values in batch.fields.items()}
@@ -74,7 +93,7 @@ def emptied(batch: Minibatch) -> Minibatch:
 def _add_packed(batch: Minibatch, name: str, column: Batch, pad: float) -> None:
     dim = _shared(batch.keys, column.cols, column.rows, "dimension")
     dtype = np.float64 if column.kind == "double_matrix" else np.float32
-    array = _frame(batch, name, column.rows, (dim,), np.dtype(dtype), pad)
+    array = _allocate(batch, name, column.rows, (dim,), np.dtype(dtype), pad)
     for row, value in enumerate(column.values()):
         if value.rows:
             try:
@@ -102,10 +121,10 @@ def _add_arrays(batch: Minibatch, name: str, arrays: list[NDArray[Any]], pad: fl
         return
     lengths = list(map(len, arrays))
     shape = _shared(batch.keys, [array.shape[1:] for array in arrays], lengths, "frame shape")
-    frame = _frame(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}), pad)
+    target = _allocate(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}), pad)
     for row, array in enumerate(arrays):
         if len(array):
-            frame[row, : len(array)] = array
+            target[row, : len(array)] = array
 
 
 def _add_waves(batch: Minibatch, name: str, waves: list[WaveData], pad: float) -> None:
@@ -116,7 +135,7 @@ def _add_waves(batch: Minibatch, name: str, waves: list[WaveData], pad: float) -
         batch.fields[name] = np.ascontiguousarray(batch[name].swapaxes(1, 2))
 
 
-def _frame(
+def _allocate(
     batch: Minibatch, name: str, lengths: list[int], shape: tuple[int, ...], dtype: np.dtype[Any], pad: float
 ) -> NDArray[Any]:
     """Adds to `batch` an array in which only the padding is written."""
@@ -128,7 +147,7 @@ def _frame(
 
 
 def _shared(keys: list[str], traits: Sequence[Any], lengths: Sequence[int] | None, what: str) -> Any:
-    """The trait that all values have. Kaldi's empty matrix has no dimension, so empty values have no say."""
+    """The trait that all values have. Kaldi's empty matrix has no dimension, so empty values are ignored."""
     holders = {trait: keys[row] for row, trait in enumerate(traits) if lengths is None or lengths[row]}
     if len(holders) > 1:
         found = " but ".join(f"{quoted(key)} has {trait}" for trait, key in list(holders.items())[:2])

@@ -1,4 +1,4 @@
-"""One rank's way through the plans of successive epochs, and the state that resumes it."""
+"""One rank's position in the plan of an epoch, and the state that resumes it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kio_client.core.arguments import whole
 from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
+from kio_client.training._chain import StageChain
 from kio_client.training._plan import Plan, plan_epoch
 
 STATE_VERSION = 1
@@ -30,7 +31,7 @@ class Step(NamedTuple):
     """Where the epoch stands once the step is consumed."""
 
 
-class Settings(NamedTuple):
+class PlanSettings(NamedTuple):
     max_frames: int | None
     batch_size: int | None
     shuffle: bool
@@ -40,24 +41,21 @@ class Settings(NamedTuple):
 class Schedule:
     def __init__(
         self,
+        chain: StageChain,
         rows: Indices,
-        lengths: Indices,
-        settings: Settings,
+        settings: PlanSettings,
         rank: int | None,
         world_size: int | None,
-        transforms: list[str],
-        identity: dict[str, Any],
     ) -> None:
         self.rows, self.settings = rows, settings
-        self.rank, self.world_size = _seat(rank, world_size)
+        self.rank, self.world_size = _rank_and_world_size(rank, world_size)
         self.epoch = self.cursor = 0
-        self._lengths, self._identity = lengths, identity
-        self._transforms = transforms
+        self._chain, self._identity = chain, chain.identity(rows, settings.seed)
         self._planned: tuple[int, Plan] | None = None
         self._start = 0
         """Where the pass under way began, or where the next one will."""
         self._pass: object = None
-        """The mark of the pass under way. One that has lost it may not move the cursor."""
+        """The pass under way. An older pass that is still being iterated may not move the cursor."""
 
     def __len__(self) -> int:
         return self._plan().steps_left(self._start, self.world_size)
@@ -74,11 +72,12 @@ class Schedule:
         return current
 
     def state_dict(self) -> dict[str, Any]:
+        transforms = [stage.name for stage in self._chain.stages]
         return {
             "version": STATE_VERSION,
             "epoch": self.epoch,
             "cursor": self.cursor,
-            "settings": {**self.settings._asdict(), "transforms": list(self._transforms)},
+            "settings": {**self.settings._asdict(), "transforms": transforms},
             "data": dict(self._identity),
         }
 
@@ -113,9 +112,9 @@ class Schedule:
         self.epoch, self.cursor, self._start, self._pass = epoch, cursor, cursor, None
 
     def _plan(self) -> Plan:
-        epoch = self.epoch if self.settings.shuffle else 0
-        if self._planned is None or self._planned[0] != epoch:
-            self._planned = epoch, plan_epoch(self._lengths, epoch=epoch, **self.settings._asdict())
+        if self._planned is None or self._planned[0] != self.epoch:
+            lengths = self._chain.lengths(self.rows, self.settings.seed, self.epoch)
+            self._planned = self.epoch, plan_epoch(lengths, epoch=self.epoch, **self.settings._asdict())
         return self._planned[1]
 
 
@@ -144,8 +143,8 @@ class Pass:
             schedule._start = 0
 
 
-def _seat(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The rank and the world size: as given, or as torchrun or an initialized torch.distributed has them."""
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """As given, or else as torchrun or an initialized torch.distributed has them."""
     launched_rank, launched_size = 0, 1
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():

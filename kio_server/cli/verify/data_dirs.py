@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from kio_client.core.backend import Segment
 from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client.core.keys import quoted, to_text
-from kio_client.corpora.field_tables import SegmentTable
 from kio_client.corpora.fields import SCRIPT_KINDS
 from kio_client.corpora.lengths import DURATION_SLACK
+from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse, read_batches
 from kio_server.cli.verify.problems import Defect, Defects
 from kio_server.cli.verify.table_checks import KeyList, TableCheck

@@ -16,7 +16,7 @@ from kio_client.core.backend import Finding, Findings
 from kio_client.core.errors import ChangedError, KioError, UnavailableError, UsageError
 from kio_client.core.keys import quoted, to_text
 from kio_client.core.specifiers import parse_read
-from kio_client.corpora.field_tables import locate
+from kio_client.corpora.key_lists import locate
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import route_tables
 from kio_server.cli import terminal

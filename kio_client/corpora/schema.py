@@ -1,0 +1,46 @@
+"""What is known about the fields of a dataset before any value is read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from kio_client.core.errors import UsageError
+from kio_client.corpora.column import MATRICES
+
+
+@dataclass(frozen=True, slots=True)
+class FieldDescription:
+    """None means that something is unknown, or may differ between utterances."""
+
+    kind: str | None = None
+    per_frame: bool | None = False
+    """Whether it has an item for each frame or sample of the main field. None: it may, at another rate."""
+    rate: float | None = None
+    """Frames or samples a second."""
+    scale: float | None = None
+    """For audio, the value of a sample at full scale."""
+    dim: int | None = None
+    """The columns of a matrix, or the channels of audio."""
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    fields: Mapping[str, FieldDescription]
+    main: str
+    """The field whose length is that of an utterance. It is empty if no field holds sequences."""
+    mapped: bool = False
+    """Whether a user's function has run. If so, examples may have more fields than are described."""
+
+    def updated(self, fields: Mapping[str, FieldDescription]) -> Schema:
+        return replace(self, fields={**self.fields, **fields})
+
+    def matrix_field(self, stage: str, field: str | None = None) -> str:
+        """`field`, or else the main field. Raises UsageError, naming `stage`, if it cannot hold matrices."""
+        field = field or self.main
+        if not (self.mapped or (field in self.fields and self.fields[field].kind in MATRICES)):
+            kinds = ", ".join(f"{name} ({each.kind})" for name, each in self.fields.items())
+            raise UsageError(
+                f"{stage} needs a field of matrices, which {field!r} is not. The fields: {kinds}"
+            )
+        return field

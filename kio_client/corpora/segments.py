@@ -1,0 +1,108 @@
+"""The `segments` file of a data dir, as a table of audio."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client.core.backend import Detail, Part, Segment
+from kio_client.core.batch import Batch, Indices
+from kio_client.core.errors import DataError
+from kio_client.core.keys import quoted
+from kio_client.core.options import Options
+from kio_client.corpora.field_tables import FieldTable, StoredTable
+from kio_client.corpora.key_lists import chunks, concatenated
+from kio_client.kernels import KeyIndex, Strings
+from kio_client.tables.routing import read_batches
+
+
+class SegmentTable(FieldTable):
+    """The utterances that a `segments` file cuts from the recordings of a wav.scp."""
+
+    kind = "wave"
+    _LINE = np.dtype([("recording", "<i4"), ("channel", "<i4"), ("start", "<f8"), ("end", "<f8")])
+
+    def __init__(self, spec: str, recordings: StoredTable, options: Options | None) -> None:
+        self.name, self._recordings = spec, recordings
+        index = KeyIndex(recordings.keys)
+        keys, lines = [], [np.empty(0, self._LINE)]
+        for batch in read_batches([spec], "token_vector", options):
+            names, times = [], []
+            for key, line in zip(batch.keys, batch.data, strict=True):
+                name, *numbers = bytes(line).split(b" ")
+                names.append(name)
+                times.append(self._parsed(key, numbers))
+            keys.append(Strings.of(batch.keys))
+            found = zip(index.find(names), times, strict=True)
+            lines.append(np.array([(recording, *time) for recording, time in found], self._LINE))
+        self.keys, self._lines = Strings.join(keys), np.concatenate(lines)
+        self._lines["recording"][np.isin(self._lines["recording"], list(index.duplicates))] = -1
+        self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
+
+    @staticmethod
+    def parse(numbers: list[bytes]) -> tuple[int, float, float] | None:
+        """The channel, start and end in what follows a line's recording. None if that is malformed."""
+        try:
+            start, end = map(float, numbers[:2])
+            [channel] = map(int, numbers[2:]) if numbers[2:] else [-1]
+            if 0 <= start < (np.inf if end == -1 else end) and end < np.inf and -1 <= channel < 2**16:
+                return channel, start, end
+        except ValueError:
+            pass
+        return None
+
+    def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
+        if parsed := self.parse(numbers):
+            return parsed
+        raise DataError(
+            f"{self.name}, key {quoted(key)}: expected RECORDING START END [CHANNEL], in seconds, with END "
+            f"after START or -1, but the recording is followed by {quoted(b' '.join(numbers))}"
+        )
+
+    @property
+    def orphans(self) -> NDArray[np.bool_]:
+        """For each segment, whether wav.scp lacks its recording, or has it twice."""
+        return self._lines["recording"] < 0
+
+    def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
+        lines = self._lines[positions]
+        segments = [
+            Segment(start, None if end < 0 else end, None if channel < 0 else channel)
+            for _, channel, start, end in lines.tolist()
+        ]
+        batch = self._recordings.fetch(lines["recording"], segments, detail)
+        batch.keys = self.keys.take(positions)
+        return batch
+
+    def lengths(self) -> Indices:
+        """From the times and one recording's rate, because a header behind a pipe costs a whole decode."""
+        used = self._lines["recording"][~self.orphans]
+        rate = self._recordings.sample_rate(used[0]) if len(used) else 0
+        start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
+        lengths: Indices = np.maximum(end - start, 0)
+        open_ended = np.flatnonzero(self._lines["end"] < 0)
+        lengths[open_ended] = self.measure(open_ended)
+        return lengths
+
+    def measure(self, positions: Indices) -> Indices:
+        """-1 for a segment that lies outside its recording, and 0 for an orphan."""
+        lengths, known = np.zeros(len(positions), np.int64), ~self.orphans[positions]
+        lengths[known] = concatenated(map(self._bisect, chunks(positions[known])))
+        return lengths
+
+    def _bisect(self, positions: Indices) -> Indices:
+        """One segment outside its recording fails a whole call, so the halves are tried in turn."""
+        try:
+            return super().measure(positions)
+        except DataError:
+            if len(positions) > 1:
+                return concatenated(map(self._bisect, np.array_split(positions, 2)))
+        self._recordings.measure(self._lines["recording"][positions])  # Raises if the recording is damaged.
+        return np.array([-1])
+
+    @property
+    def retries(self) -> int:
+        return self._recordings.retries

@@ -37,9 +37,9 @@ class Input(ABC):
     def check(self) -> None:  # noqa: B027 (what nobody else can reach cannot change)
         """Raises ChangedError if the input is no longer the version that was opened."""
 
-    @abstractmethod
     def seekable(self) -> Source | None:
         """The content for reading at any offset. None for a stream or gzip, which must be read in order."""
+        return None
 
     @abstractmethod
     def stream(self) -> Stream:
@@ -53,12 +53,8 @@ class Stream(Input):
     def read(self, size: int) -> bytes:
         """From one byte to `size`. Empty means that the input ended well; any other end raises."""
 
-    @abstractmethod
     def close(self) -> None:
         """Never raises, and may be repeated."""
-
-    def seekable(self) -> None:
-        return None
 
     def stream(self) -> Stream:
         return self
@@ -128,6 +124,3 @@ class _SourceStream(Stream):
         data = bytes(self._source.read(self._offset, size))
         self._offset += len(data)
         return data
-
-    def close(self) -> None:
-        """A source holds nothing open for its reader."""

@@ -17,7 +17,7 @@ from kio_server.engine.cache import lookups
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog
-from kio_server.engine.readers.entries import EntryReader, Selection
+from kio_server.engine.readers.entries import EntryReader
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
 from kio_server.engine.readers.windows import windows_in_order
@@ -192,22 +192,18 @@ class PinnedTable:
         self, file: TableFile, decoder: Decoder, done: int
     ) -> Generator[tuple[Batch, int | None], None, None]:
         script = self._open_script(file)
-
-        def selections(pieces: Iterator[ScriptColumns]) -> Iterator[Selection]:
-            behind = done
-            for columns in numbered(pieces):
+        reader = EntryReader(self.site, decoder, self.ref.permissive, CachePolicy.NOTHING)
+        behind = done
+        with closing(read_script(script, self.site.limits)) as pieces:
+            for columns in numbered(pieces):  # no batch waits for the next piece, since a pipe may stall
                 catalog = ScriptCatalog(self.files, script, columns)
                 malformed = None if self.ref.permissive else catalog.first_key_only()
-                yield catalog, np.arange(behind, malformed[0] if malformed else len(catalog)), ()
+                rows = np.arange(behind, malformed[0] if malformed else len(catalog))
+                for batch in reader.batches([(catalog, rows, ())]):
+                    yield batch, done + reader.done
                 if malformed:
                     raise malformed[1]
                 behind = max(behind - len(catalog), 0)
-
-        reader = EntryReader(self.site, decoder, self.ref.permissive, CachePolicy.NOTHING)
-        with closing(read_script(script, self.site.limits)) as pieces:
-            for selection in selections(pieces):  # no batch waits for the next piece, since a pipe may stall
-                for batch in reader.batches([selection]):
-                    yield batch, done + reader.done
 
     def _open_script(self, file: TableFile) -> Input:
         if file.filename.offset is not None:

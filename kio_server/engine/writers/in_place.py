@@ -12,8 +12,8 @@ from contextlib import suppress
 
 from kio_client.core import cancellation
 from kio_client.core.batch import Buffer
-from kio_server.engine.storage import commands
 from kio_server.engine.storage.close_on_fork import CloseOnFork, no_fork
+from kio_server.engine.storage.commands.pipeline import RunningCommand, in_shell
 from kio_server.engine.storage.streams import wait_for
 from kio_server.engine.writers.claims import sync
 from kio_server.engine.writers.outputs import Output, write_all
@@ -63,7 +63,7 @@ class PipeOutput(Output):
 
     def __init__(self, command: str, folder: bytes) -> None:
         super().__init__(f"| {command}")
-        self._pipeline = commands.write_shell(command, folder)
+        self._pipeline = RunningCommand(in_shell(command, folder), fed=True)
 
     def close(self) -> None:
         self._pipeline.close()

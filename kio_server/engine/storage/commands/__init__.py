@@ -2,6 +2,6 @@
 
 from kio_server.engine.storage.commands.allowed import AllowedCommands
 from kio_server.engine.storage.commands.builtin import decoded_file
-from kio_server.engine.storage.commands.shell import read_shell, write_shell
+from kio_server.engine.storage.commands.output import read_shell
 
-__all__ = ["AllowedCommands", "decoded_file", "read_shell", "write_shell"]
+__all__ = ["AllowedCommands", "decoded_file", "read_shell"]

@@ -7,11 +7,15 @@ import select
 import weakref
 
 from kio_client.core.errors import UsageError
-from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand
+from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand, in_shell
 from kio_server.engine.storage.sources import Stream
 
 _LARGEST_READ = 1 << 20
 """`os.read` allocates what it is asked for, and no pipe holds more than this."""
+
+
+def read_shell(command: str, folder: bytes) -> Stream:
+    return CommandOutput(in_shell(command, folder))
 
 
 class CommandOutput(Stream):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from kio_client.core import cancellation
 from kio_client.core.errors import CommandError
-from kio_client.core.keys import quoted, to_text
+from kio_client.core.keys import quoted, to_bytes, to_text
 from kio_server.engine.storage.close_on_fork import CloseOnFork, no_fork
 
 _POLL_MS = 50
@@ -33,6 +33,11 @@ class Launch(NamedTuple):
     environment: Mapping[bytes, bytes] | None = None
     inherits_stdio: bool = True
     """The programs are the user's own: they get our stdin, and their logs are passed on to our stderr."""
+
+
+def in_shell(command: str, folder: bytes) -> Launch:
+    """The user's own pipes run through the shell, as in Kaldi."""
+    return Launch(command, [[b"/bin/sh", b"-c", to_bytes(command)]], folder)
 
 
 class RunningCommand:

@@ -3,6 +3,7 @@
 import sys
 from glob import glob
 
+import numpy
 from setuptools import Extension, setup
 
 # The stable ABI has the buffer protocol from 3.11 on, so 3.10 gets a build of its own.
@@ -18,7 +19,7 @@ def kernels(package: str) -> Extension:
         f"{package}._native",
         sources=sorted(glob(f"{folder}/*.c")),
         depends=sorted({*glob(f"{folder}/*.h"), f"{SHARED}/kernels.h"}),
-        include_dirs=[SHARED],
+        include_dirs=[SHARED, numpy.get_include()],
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if ABI3 else [],
         extra_compile_args=[
             "-O3",

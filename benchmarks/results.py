@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.rounds import Samples
-from kio_client.kernels import ENGINE
+from kio_client.kernels import IMPLEMENTATION
 
 VERSION = 1
 _PACKAGES = ("kaldi-kio", "numpy", "grpcio", "protobuf", "kaldi_native_io", "kaldiio", "pyarrow")
@@ -51,5 +51,5 @@ def machine() -> str:
     return (
         f"{model or platform.machine()}, {cores} cores, {gibibytes:.0f} GiB, Linux {platform.release()}, "
         f"{' '.join(platform.libc_ver())}. Python {platform.python_version()}, {', '.join(versions)}. "
-        f"kio's kernels: {ENGINE}."
+        f"kio's kernels: {IMPLEMENTATION}."
     )

@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["kio_server.engine.codecs", "kio_client
     from kio_client.core.errors import BadValueError, KioError
     from kio_client.core.kinds import KINDS
     from kio_server.engine import codecs
-    from kio_server.engine.codecs import Incomplete, Window, kernels
+    from kio_server.engine.codecs import Incomplete, Window
 
 NAMES = list(KINDS)
 LIMIT = 1 << 22
@@ -70,14 +70,6 @@ def check_value(name, data, alone, cut, value, length):
             assert codecs.plain(codecs.crop(value, bounds))[1:3] == (bounds.rows, bounds.cols)
 
 
-def check_scan(name, data):
-    """What a bulk scan takes, the codec reads the same, unless it can tell a misread from what follows."""
-    codec = codecs.codec_for(name)
-    for scanned in zip(*kernels.scan_objects(data, [0], codec.form), strict=True):
-        if found := attempt(codec.decode, data, len(data)):
-            assert owned(found[0]) == owned(Packed(*scanned))
-
-
 def one_input(raw):
     if len(raw) < 3:
         return
@@ -98,7 +90,6 @@ def one_input(raw):
     if flags & 4:
         assert attempt(codecs.detect, data, None if flags & 8 else len(data), alone) in (None, "", *KINDS)
     attempt(codec.measure, data, None, alone)
-    check_scan(name, data)
     if found := attempt(codec.decode, data, len(data), alone):
         check_value(name, data, alone, len(data) * raw[2] // 256, *found)
 

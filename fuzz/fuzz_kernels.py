@@ -1,7 +1,8 @@
-"""Any bytes give the same result from the C kernels, with and without AVX2, as from their numpy twins.
+"""Any bytes give the same result from the C kernels, with and without AVX2, as from the Python.
 
-An input is a byte that picks the kernel, a byte that picks a variant, and the data. The twins' branches
-guide the fuzzer; the sanitizers watch the C.
+That Python is a kernel's twin, the codec for a scan, and the general packer for `pack_small_entry`. An input
+is a byte that picks the kernel, a byte that picks a variant, and the data. The branches of the Python guide
+the fuzzer; the sanitizers watch the C.
 """
 
 import struct
@@ -10,14 +11,17 @@ import sys
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engine.codecs.kernels"]):
+with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engine.codecs"]):
     from kio_client import kernels as client_kernels
     from kio_client.core.batch import Encoding
     from kio_client.core.errors import KioError
-    from kio_client.core.keys import to_text
+    from kio_client.core.keys import checked, to_text
+    from kio_client.core.kinds import KINDS
     from kio_client.kernels import dispatch
-    from kio_server.engine.codecs import kernels
+    from kio_client.values.packing import pack
+    from kio_server.engine.codecs import Window, codec_for, kernels
 
+SCANNED = [codec_for(name) for name in KINDS if codec_for(name).form]
 NUMBERS = (np.float32, np.float64, np.int32)
 
 
@@ -30,17 +34,32 @@ def array_of(data, dtype):
     return np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize).copy()
 
 
+def window(data, start):
+    return Window(memoryview(data)[start:], len(data) - start)
+
+
 def scan_archive(variant, data):
-    return kernels.scan_archive(fenced(data), variant % len(kernels.Form), variant < 128)
+    codec, end = SCANNED[variant % 128 % len(SCANNED)], 0
+    scan = kernels.scan_archive(fenced(data), codec.form, variant < 128)
+    for key, start, *value in zip(*scan[1:], strict=True):
+        decoded, length = codec.decode(window(data, start))
+        assert (data[end:start], comparable(value)) == (key + b" ", comparable(decoded))
+        end = start + length
+    assert scan.length == end
 
 
 def scan_objects(variant, data):
-    starts = [0, *data[-2:], len(data), -1]
-    return kernels.scan_objects(fenced(data), starts, variant % len(kernels.Form), variant < 128)
+    codec, starts = SCANNED[variant % 128 % len(SCANNED)], [0, *data[-2:], len(data), -1]
+    columns = kernels.scan_objects(fenced(data), starts, codec.form, variant < 128)
+    for start, *value in zip(starts, *columns, strict=False):
+        assert comparable(value) == comparable(codec.decode(window(data, start))[0])
 
 
 def scan_shape(variant, data):
-    return kernels.scan_shape(fenced(data), len(data) - 2 + variant**3)
+    left = len(data) - 2 + variant**3
+    if shape := kernels.scan_shape(fenced(data), left):
+        head = codec_for("float_matrix").measure(Window(memoryview(data), left))
+        assert shape == (head.rows, head.cols) and head.length <= left
 
 
 def scan_script(variant, data):
@@ -94,7 +113,7 @@ def arrays(variant, data):
     return pieces, [np.nan_to_num(array) for array in made]
 
 
-def plain_entry(variant, data):
+def pack_small_entry(variant, data):
     """A key, and what follows it as a token, as a number of each type, and as pairs, the last maybe short."""
     key, _, rest = data.partition(b" ")
     values = [to_text(rest)]
@@ -102,25 +121,24 @@ def plain_entry(variant, data):
         items = array_of(rest[:40], dtype).tolist()
         pairs = [items[i : i + 2] for i in range(0, len(items), 2)]
         values += [*items[:1], pairs, list(map(tuple, pairs))]
-    return [
-        client_kernels.plain_entry(
-            to_text(key), value, variant % 5 + 1, 1 + (variant % 5 in (0, 2) and variant > 127)
-        )
-        for value in values
-    ]
+    kind, layout = list(client_kernels.SMALL_KINDS.items())[variant % len(client_kernels.SMALL_KINDS)]
+    for value in values:
+        if fields := client_kernels.pack_small_entry(to_text(key), value, layout):
+            assert fields == (checked(key), *pack(KINDS[kind], value))
 
 
+# The first four check themselves, and return None. If their Python raises, the outcomes differ.
 CALLS = (
     scan_archive,
     scan_objects,
     scan_shape,
+    pack_small_entry,
     scan_script,
     parse_numbers,
     format_numbers,
     compress,
     expand,
     arrays,
-    plain_entry,
 )
 
 
@@ -132,8 +150,8 @@ def comparable(result):
     return bytes(result) if isinstance(result, memoryview | bytearray) else result
 
 
-def outcome(engine, call, variant, data):
-    dispatch.select(engine)
+def outcome(implementation, call, variant, data):
+    dispatch.select(implementation)
     try:
         return comparable(call(variant, data))
     except KioError as error:

@@ -68,17 +68,16 @@ def objects():
 
 
 def main(work):
-    from fuzz_kernels import CALLS  # late, or it would instrument the modules above
+    from fuzz_kernels import CALLS, SCANNED  # late, or it would instrument the modules above
 
     corpora = {"codecs": [], "kernels": []}
     for name, data in objects():
         corpora["codecs"].append(bytes([list(KINDS).index(name), 1, 200]) + data)
         # A call, a variant of it, and the input. Every call gets every seed, as an archive and bare.
-        form = codec_for(name).form
-        for call in range(len(CALLS)):
-            corpora["kernels"] += [
-                bytes([call, form]) + seed for seed in (data, 2 * (b"key " + data)) if form
-            ]
+        if codec_for(name) in SCANNED:
+            variant = SCANNED.index(codec_for(name))
+            for seed in (data, 2 * (b"key " + data)):
+                corpora["kernels"] += [bytes([call, variant]) + seed for call in range(len(CALLS))]
     for path in CASES.glob("*/*.scp"):
         corpora["kernels"] += [bytes([call, 0]) + path.read_bytes() for call in range(len(CALLS))]
     for target, seeds in corpora.items():

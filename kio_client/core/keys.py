@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from kio_client.core.errors import BadValueError
 
-_ILLEGAL = re.compile(rb"[\x00-\x20\x7f\xff]")
+WORD_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0xFF)])
+"""The bytes that keys and tokens are made of."""
+_ILLEGAL = re.compile(b"[^%b]" % re.escape(WORD_BYTES))
 
 
 def to_bytes(text: str | bytes) -> bytes:

@@ -1,25 +1,26 @@
-"""The hot loops. Each is a small piece of C with a numpy twin that gives the same bits.
+"""The hot loops that a trainer runs. Each is a small piece of C, with Python that gives the same bits.
 
-The C raises no error about data. It declines what it cannot take, and the twin then says what is wrong, so
-every message is written once. `KIO_KERNELS=numpy` or `portable` forces the twins, or the C without AVX2.
+That Python is a numpy twin in the kernel's own module or, where the kernel is only a shortcut, the caller's
+general code. The C raises no error about data. It declines what it cannot take, and the Python then says what
+is wrong, so every message is written once. `KIO_KERNELS=numpy` turns the C off, and `portable` its AVX2.
 """
 
 from kio_client.kernels.compression import compress
 from kio_client.kernels.decoding import arrays, split
-from kio_client.kernels.dispatch import ENGINE
-from kio_client.kernels.entry import WORD_BYTES, Fields, plain_entry
+from kio_client.kernels.dispatch import IMPLEMENTATION
+from kio_client.kernels.entry import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.kernels.expansion import expand
 from kio_client.kernels.strings import KeyIndex, Strings
 
 __all__ = [
-    "ENGINE",
-    "WORD_BYTES",
-    "Fields",
+    "IMPLEMENTATION",
+    "SMALL_KINDS",
+    "EntryFields",
     "KeyIndex",
     "Strings",
     "arrays",
     "compress",
     "expand",
-    "plain_entry",
+    "pack_small_entry",
     "split",
 ]

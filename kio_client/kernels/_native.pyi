@@ -11,8 +11,6 @@ _Ends = NDArray[np.int64]
 
 def allow_avx2(allowed: bool, /) -> bool: ...
 def array(
-    numpy_api: object,
-    dtypes: dict[int, np.dtype[Any]],
     twin: Callable[[int, int, int, int, Buffer], NDArray[Any]],
     rank: int,
     encoding: int,
@@ -29,7 +27,7 @@ def find_keys(
     blob: Buffer, ends: _Ends, seed: int, other_seed: int, slots: bytes, keys: list[bytes], /
 ) -> _Ints: ...
 def index_keys(blob: Buffer, ends: _Ends, seed: int, other_seed: int, /) -> tuple[bytes, bytes]: ...
-def plain_entry(
+def pack_small_entry(
     key: object, value: object, encoding: int, cols: int, /
 ) -> tuple[bytes, int, int, int, bytes] | None: ...
 def split(payload: memoryview, sizes: _Ints, /) -> list[Buffer] | None: ...

@@ -1,4 +1,4 @@
-"""Encodes Kaldi's compressed matrices. The width of every operation here is Kaldi's, and decides bits."""
+"""Encodes Kaldi's compressed matrices. Each operation has Kaldi's precision, to give the same bits."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.core.errors import BadValueError
+from kio_client.core.packed_layouts import COMPRESSED_HEADER
 from kio_client.kernels import dispatch
-from kio_client.kernels.expansion import BASES, CODES, HEADER, WIDTHS, anchors
+from kio_client.kernels.expansion import BASES, CODES, WIDTHS, anchors
 
 # Kaldi's methods: the encoding, and the least value and the span unless they come from the data.
 _METHODS: dict[int, tuple[Encoding, tuple[float, float] | None]] = {
@@ -50,7 +51,7 @@ def _compress(matrix: NDArray[np.float32], encoding: int, scale: tuple[float, fl
         )
     with np.errstate(all="ignore"):
         lo, span = map(np.float32, scale or _scale(matrix))
-        header = HEADER.pack(lo, span, *matrix.shape)
+        header = COMPRESSED_HEADER.pack(np.array([lo, span], "<f4").tobytes(), *matrix.shape)
         if encoding != Encoding.CM:
             dtype = CODES[encoding]
             return header + _quantize(matrix, lo, span, np.iinfo(dtype).max).astype(dtype).tobytes()

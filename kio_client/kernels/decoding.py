@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,30 +12,9 @@ from numpy.typing import NDArray
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.core.errors import DataError
+from kio_client.core.packed_layouts import DTYPES, GRIDS
 from kio_client.kernels import dispatch
 from kio_client.kernels.expansion import CODES, check_compressed, expand
-
-_STORED: dict[int, np.dtype[Any]] = {
-    Encoding.FLOAT32: np.dtype("<f4"),
-    Encoding.FLOAT64: np.dtype("<f8"),
-    Encoding.INT32: np.dtype("<i4"),
-    Encoding.INT8: np.dtype("i1"),
-    Encoding.TAGGED_INT32: np.dtype([("tag", "u1"), ("item", "<i4")]),
-}
-_DTYPES: dict[int, np.dtype[Any]] = {
-    **_STORED,
-    **dict.fromkeys(CODES, np.dtype(np.float32)),
-    Encoding.TAGGED_INT32: np.dtype(np.int32),
-}
-
-
-def _numpy_api() -> object:
-    """The table of C functions, as every extension gets it. None if a later numpy may have changed it."""
-    package = {"1": "numpy.core", "2": "numpy._core"}.get(np.__version__.partition(".")[0])
-    return package and import_module(f"{package}._multiarray_umath")._ARRAY_API
-
-
-_NUMPY_API = _numpy_api()
 
 
 def split(payload: Buffer, sizes: Sequence[int]) -> list[Buffer]:
@@ -54,13 +32,10 @@ def arrays(
 ) -> Iterator[NDArray[Any]]:
     """An owned, writable array of shape `(rows, cols)[:rank]` for each entry.
 
-    Each is made when it is asked for, and so gets the memory of a dropped one, still in the cache.
+    Each array is made when it is asked for, so it can reuse the memory of one that the caller has dropped.
     Raises DataError if an entry is no array of numbers, or its size disagrees with its shape.
     """
-    if dispatch.compiled and _NUMPY_API:
-        make = partial(dispatch.native.array, _NUMPY_API, _DTYPES, _array, rank)
-    else:
-        make = partial(_array, rank)
+    make = partial(dispatch.native.array, _array, rank) if dispatch.compiled else partial(_array, rank)
     return map(make, encodings, rows, cols, data)
 
 
@@ -73,10 +48,11 @@ def _array(rank: int, encoding: int, rows: int, cols: int, data: Buffer) -> NDAr
         out = np.empty(shape, np.float32)
         expand(encoding, data, out.reshape(rows, cols))
         return out
-    if encoding not in _STORED:
+    if encoding not in DTYPES and encoding != Encoding.TAGGED_INT32:
         raise DataError(f"encoding {encoding} is not that of an array of numbers")
-    size = rows * cols * _STORED[encoding].itemsize
+    _, item = GRIDS[encoding]
+    size = rows * cols * item.itemsize
     if len(data) != size:
         raise DataError(f"{rows} x {cols} numbers take {size:,} bytes, but the entry has {len(data):,}")
-    stored = np.frombuffer(data, _STORED[encoding]).reshape(shape)
+    stored = np.frombuffer(data, item).reshape(shape)
     return (stored["item"] if encoding == Encoding.TAGGED_INT32 else stored).copy()

@@ -6,7 +6,7 @@ import os
 
 from kio_client.core.errors import UsageError
 
-__all__ = ["ENGINE", "compiled", "native", "select"]
+__all__ = ["IMPLEMENTATION", "compiled", "native", "select"]
 
 try:
     import kio_client.kernels._native as native
@@ -16,11 +16,11 @@ else:
     _BUILT = True
 
 compiled = False
-"""Whether `native` is there and is to be used."""
+"""Whether the kernels use `native`. It is false if that was not built, or is turned off."""
 
 
 def select(wanted: str) -> str:
-    """Switches to "numpy", "portable", or for "" the fastest there is. Returns the name of what it got."""
+    """Switches to "numpy", "portable", or for "" the fastest code. Returns the name of what now runs."""
     global compiled
     if wanted not in ("", "numpy", "portable"):
         raise UsageError(f"KIO_KERNELS is {wanted!r}: set it to 'numpy' or 'portable', or leave it unset")
@@ -30,4 +30,5 @@ def select(wanted: str) -> str:
     return "C, AVX2" if native.allow_avx2(wanted != "portable") else "C, portable"
 
 
-ENGINE = select(os.environ.get("KIO_KERNELS", ""))
+IMPLEMENTATION = select(os.environ.get("KIO_KERNELS", ""))
+"""What runs, in the words of `kio --version`."""

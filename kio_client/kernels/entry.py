@@ -1,58 +1,29 @@
-"""Packs an entry whose key and value are plain Python objects, in one call rather than several."""
+"""Packs a key and a small value in one call. For such values, Python's calls cost more than the packing."""
 
 from __future__ import annotations
-
-import struct
-import sys
-from typing import Any
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.kernels import dispatch
 
-Fields = tuple[bytes, int, int, int, Buffer]
+EntryFields = tuple[bytes, int, int, int, Buffer]
 """An entry's key, encoding, rows, cols and data."""
 
-WORD_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0xFF)])
-"""What keys and tokens are made of."""
-_FLOAT32_MAX = (2 - 2**-23) * 2**127
-_NUMBERS: dict[int, tuple[type[float], float, float, str]] = {
-    Encoding.INT8: (bool, 0, 1, "b"),
-    Encoding.INT32: (int, -(2**31), 2**31 - 1, "i"),
-    Encoding.FLOAT32: (float, -_FLOAT32_MAX, _FLOAT32_MAX, "f"),
-    Encoding.FLOAT64: (float, -sys.float_info.max, sys.float_info.max, "d"),
+SMALL_KINDS = {
+    "int32": (Encoding.INT32, 1),
+    "float": (Encoding.FLOAT32, 1),
+    "double": (Encoding.FLOAT64, 1),
+    "bool": (Encoding.INT8, 1),
+    "token": (Encoding.BYTES, 1),
+    "int32_pair_vector": (Encoding.INT32, 2),
+    "float_pair_vector": (Encoding.FLOAT32, 2),
 }
-"""The exact type of a plain number, its bounds, and its code for `struct`."""
+"""The kinds that `pack_small_entry` takes, each with its encoding and its cols."""
 
 
-def plain_entry(key: object, value: Any, encoding: int, cols: int) -> Fields | None:
-    """Takes a str key with a finite number, a bool, a token or a list of pairs. None for all else."""
-    if dispatch.compiled:
-        return dispatch.native.plain_entry(key, value, encoding, cols)
-    rows, data = 1, None
-    if encoding == Encoding.BYTES:
-        data = _word(value)
-    elif cols == 1:
-        data = _numbers([value], encoding)
-    elif _are_pairs(value):
-        rows, data = len(value), _numbers([item for pair in value for item in pair], encoding)
-    word = _word(key)
-    return None if word is None or data is None else (word, encoding, rows, cols, data)
+def pack_small_entry(key: object, value: object, layout: tuple[int, int]) -> EntryFields | None:
+    """Packs a str key and a finite int or float, a bool, a str or a list of pairs, as SMALL_KINDS says.
 
-
-def _word(text: object) -> bytes | None:
-    try:
-        word = text.encode() if type(text) is str else b""
-    except UnicodeEncodeError:
-        return None
-    return word if word and not word.translate(None, WORD_BYTES) else None
-
-
-def _are_pairs(value: object) -> bool:
-    return type(value) is list and all(type(pair) in (tuple, list) and len(pair) == 2 for pair in value)
-
-
-def _numbers(items: list[Any], encoding: int) -> bytes | None:
-    plain, low, high, code = _NUMBERS[encoding]
-    if all(type(item) is plain and low <= item <= high for item in items):
-        return struct.pack(f"<{len(items)}{code}", *items)
-    return None
+    Returns None for anything else, and always without the C. The caller then uses the kind's general packer.
+    """
+    encoding, cols = layout
+    return dispatch.native.pack_small_entry(key, value, encoding, cols) if dispatch.compiled else None

@@ -1,24 +1,21 @@
-"""Decodes Kaldi's compressed matrices. The width of every operation here is Kaldi's, and decides bits."""
+"""Decodes Kaldi's compressed matrices. Each operation has Kaldi's precision, to give the same bits."""
 
 from __future__ import annotations
-
-import struct
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.batch import Buffer, Encoding
 from kio_client.core.errors import DataError
+from kio_client.core.packed_layouts import COMPRESSED_HEADER, GRIDS, packed_size
 from kio_client.kernels import dispatch
-
-HEADER = struct.Struct("<ffii")
-"""The least value, the span of the values, rows and cols."""
 
 CODES: dict[int, np.dtype[np.unsignedinteger]] = {
     Encoding.CM: np.dtype("u1"),
-    Encoding.CM2: np.dtype("<u2"),
-    Encoding.CM3: np.dtype("u1"),
+    Encoding.CM2: GRIDS[Encoding.CM2][1],
+    Encoding.CM3: GRIDS[Encoding.CM3][1],
 }
+"""The dtype of each compressed encoding's codes."""
 
 # CM cuts each column's range at four anchors, into three segments that share the 256 codes.
 BASES = np.array([0, 64, 192], np.float32)
@@ -39,19 +36,14 @@ def expand(encoding: int, data: Buffer, out: NDArray[np.float32]) -> None:
         _expand(encoding, data, out)
 
 
-def compressed_size(encoding: int, rows: int, cols: int) -> int:
-    marks = 8 * cols if encoding == Encoding.CM else 0
-    return HEADER.size + marks + rows * cols * CODES[encoding].itemsize
-
-
 def check_compressed(encoding: int, data: Buffer, rows: int, cols: int) -> None:
     """Raises DataError unless `data` is a whole compressed matrix of this shape."""
     if encoding not in CODES:
         raise DataError(f"encoding {encoding} is not that of a compressed matrix")
-    size = compressed_size(encoding, rows, cols)
+    size = packed_size(encoding, rows, cols)
     if len(data) != size:
         raise DataError(f"a compressed {rows} x {cols} matrix takes {size:,} bytes, but has {len(data):,}")
-    stated = HEADER.unpack_from(data)[2:]
+    stated = COMPRESSED_HEADER.unpack_from(data)[1:]
     if stated != (rows, cols):
         raise DataError(f"the header of a compressed {rows} x {cols} matrix says {stated[0]} x {stated[1]}")
 
@@ -67,7 +59,9 @@ def _expand(encoding: int, data: Buffer, out: NDArray[np.float32]) -> None:
     codes = np.frombuffer(data, CODES[encoding], offset=len(data) - out.size * CODES[encoding].itemsize)
     with np.errstate(all="ignore"):
         if encoding == Encoding.CM:
-            points = anchors(lo, span, np.frombuffer(data, "<u2", 4 * cols, HEADER.size).reshape(cols, 4))
+            points = anchors(
+                lo, span, np.frombuffer(data, "<u2", 4 * cols, COMPRESSED_HEADER.size).reshape(cols, 4)
+            )
             columns = codes.reshape(cols, rows)
             if rows > 256:
                 tables = _interpolate(points, np.arange(256)[None])

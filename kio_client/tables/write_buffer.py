@@ -1,4 +1,4 @@
-"""The entries of a table on their way to its sink. Threads may share one; a forked child may not use it."""
+"""Collects written entries into batches for a sink. Threads may share a buffer; a forked child may not."""
 
 from __future__ import annotations
 
@@ -10,28 +10,18 @@ from typing import Any
 
 from kio_client.core import forks
 from kio_client.core.backend import Sink
-from kio_client.core.batch import BATCH_BYTES, Batch, Encoding
+from kio_client.core.batch import BATCH_BYTES, Batch
 from kio_client.core.errors import BadValueError, KioError, UsageError, located
 from kio_client.core.keys import checked, quoted
 from kio_client.core.kinds import KINDS, Kind
 from kio_client.core.options import Options
 from kio_client.core.specifiers import parse_write
-from kio_client.kernels import Fields, plain_entry
+from kio_client.kernels import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.tables.routing import route_target
 from kio_client.values.packing import Packer
 
 _ENTRY_BYTES = 64
 """Counted for each entry beside its data, so that a batch of tiny values is bounded too."""
-_FORMS = {
-    "int32": (Encoding.INT32, 1),
-    "float": (Encoding.FLOAT32, 1),
-    "double": (Encoding.FLOAT64, 1),
-    "bool": (Encoding.INT8, 1),
-    "token": (Encoding.BYTES, 1),
-    "int32_pair_vector": (Encoding.INT32, 2),
-    "float_pair_vector": (Encoding.FLOAT32, 2),
-}
-"""The kinds that `plain_entry` packs."""
 
 
 class WriteBuffer:
@@ -42,14 +32,15 @@ class WriteBuffer:
         self._lock = threading.Lock()
         self._sink: Sink | None = None
         self._kind = ""
-        self._form: tuple[int, int] | None = None
+        self._layout: tuple[int, int] | None = None
         self._fields: list[Any] = []
-        """The Fields of the entries that wait, end to end: one list grows faster than a Batch's five."""
-        # A list of destinations may refuse a key, and that is best heard from the call that wrote it.
+        """The fields of the entries that wait, end to end: one list grows faster than a Batch's five."""
+        # Without an archive, a script names the destinations and may lack a key. Sending each entry at
+        # once makes the call that wrote the key raise that error.
         self._capacity = 0 if self._spec.flush or self._spec.ark is None else BATCH_BYTES
-        self._room = self._capacity
+        self._bytes_left = self._capacity
         self._refusal: KioError | None = None
-        """What using it raises, once it has ended."""
+        """The error that any use raises after a commit, an abort or a failure."""
         self._failed = False
         forks.reset_in_child(self, WriteBuffer._disown)
 
@@ -65,13 +56,13 @@ class WriteBuffer:
             return KINDS[self._kind]
 
     def add(self, key: str | bytes, value: object, pack: Packer) -> None:
-        entry = (self._form and plain_entry(key, value, *self._form)) or _entry(key, value, pack)
+        entry = (self._layout and pack_small_entry(key, value, self._layout)) or _entry(key, value, pack)
         with self._lock:
             if self._refusal:
                 self._check_open()
             self._fields += entry
-            self._room -= len(entry[4]) + _ENTRY_BYTES
-            if self._room <= 0:
+            self._bytes_left -= len(entry[4]) + _ENTRY_BYTES
+            if self._bytes_left <= 0:
                 with self._drained() as sink:
                     if self._spec.flush:
                         sink.flush()
@@ -84,7 +75,7 @@ class WriteBuffer:
                     sink.flush()
 
     def commit(self) -> None:
-        """Does nothing once it has ended, but a failure is raised once more, lest it pass for success."""
+        """Does nothing on an ended buffer, but raises an earlier failure once, so that it is noticed."""
         with self._lock:
             if self._failed:
                 self._failed = False
@@ -118,15 +109,15 @@ class WriteBuffer:
         """The default serves a table that got no value: empty tables are alike, whatever their kind."""
         if self._sink is None:
             self._sink = self._claim(kind.name)
-            self._kind, self._form = kind.name, _FORMS.get(kind.name)
+            self._kind, self._layout = kind.name, SMALL_KINDS.get(kind.name)
         return self._sink
 
     @contextmanager
     def _drained(self) -> Iterator[Sink]:
-        """The sink, once it has every entry. Any exception ends the table, as entries may be missing."""
+        """Sends the waiting entries, and yields the sink. An exception aborts the incomplete table."""
         try:
             sink = self._started()
-            fields, self._fields, self._room = self._fields, [], self._capacity
+            fields, self._fields, self._bytes_left = self._fields, [], self._capacity
             if fields:
                 sink.write(
                     Batch(self._kind, fields[::5], fields[1::5], fields[2::5], fields[3::5], fields[4::5])
@@ -154,7 +145,7 @@ class WriteBuffer:
             self._end(UsageError(f"{self.wspecifier}: {message}"))
 
 
-def _entry(key: str | bytes, value: object, pack: Packer) -> Fields:
+def _entry(key: str | bytes, value: object, pack: Packer) -> EntryFields:
     raw = checked(key)
     try:
         return raw, *pack(value)

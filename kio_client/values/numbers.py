@@ -1,6 +1,6 @@
 """Numbers as users hold them, as arrays of a stated rank and dtype.
 
-Rounding a float is the only change that is made in silence. A result may share memory with what was given.
+Floats may be rounded; any other change is an error. A result may share memory with what was given.
 """
 
 from __future__ import annotations

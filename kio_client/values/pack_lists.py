@@ -1,4 +1,4 @@
-"""Packing for plain Python lists, which `struct` takes several times faster than numpy does.
+"""Packing for Python lists, which `struct` takes several times faster than numpy does.
 
 A shortcut gives the same bytes as its kind's general packer, or declines by raising one of _DECLINED.
 The general packer then takes the value, or says what is wrong with it.
@@ -13,8 +13,8 @@ from typing import Any
 
 from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
-from kio_client.kernels import WORD_BYTES
-from kio_client.values.unpacking import POSTERIOR_ITEM
+from kio_client.core.keys import WORD_BYTES
+from kio_client.core.packed_layouts import POSTERIOR_ITEM
 
 _DECLINED = (struct.error, TypeError, OverflowError, UnicodeEncodeError)
 

@@ -19,10 +19,11 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import BadValueError, UsageError, located
 from kio_client.core.keys import checked, quoted
 from kio_client.core.kinds import COMPRESSED, Kind
+from kio_client.core.packed_layouts import HTK_HEADER, SAMPLE_RATE
 from kio_client.values.numbers import floats, integers, refusal, unrolled
 from kio_client.values.pack_lists import counts, with_shortcut
 from kio_client.values.types import CompressionMethod, HtkHeader, WaveData
-from kio_client.values.unpacking import HTK_HEADER, SAMPLE_RATE, unpack
+from kio_client.values.unpacking import unpack
 
 Packer = Callable[[Any], Packed]
 
@@ -35,7 +36,10 @@ _ALREADY_COMPRESSED = {
     CompressionMethod.kTwoByteAuto: (E.CM2,),
     CompressionMethod.kOneByteAuto: (E.CM3,),
 }
-"""What each method would only add a second rounding to. The others set a range, so they always apply."""
+"""The encodings that a method leaves as they are, since compressing again would only round them twice.
+
+The other methods impose a range of values, so they always compress again.
+"""
 
 
 def pack(kind: Kind, value: object, compression: CompressionMethod | None = None) -> Packed:
@@ -54,7 +58,7 @@ def packer(kind: Kind, compression: CompressionMethod | None = None) -> Packer:
 def converted(batch: Batch, kind: Kind, compression: CompressionMethod | None = None) -> Batch:
     """The entries as `kind`, in its precision. Those that need no conversion are passed on as stored.
 
-    A compressed matrix needs none to be a float matrix. Raises BadValueError if a value does not fit `kind`.
+    A compressed matrix counts as a float matrix. Raises BadValueError if a value does not fit `kind`.
     """
     pack_one = packer(kind, compression)
     if (method := _method(kind, compression)) is not None:
@@ -98,7 +102,7 @@ def _numbers(encoding: E, value: object, rank: int) -> NDArray[Any]:
 
 
 def _items(value: Any, wanted: str) -> list[Any]:
-    """The items of an ordered collection. A str is one too, but never the one that was meant."""
+    """The items of an ordered collection. A str is refused, since nobody means its characters."""
     if type(value) is tuple:
         return list(value)
     if type(value) is list or type(value := unrolled(value)) is list:
@@ -106,7 +110,7 @@ def _items(value: Any, wanted: str) -> list[Any]:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Set | Mapping):
         try:
             return list(value)
-        except TypeError:  # A 0-D array only claims to be iterable.
+        except TypeError:  # A 0-D array has `__iter__`, but calling it fails.
             pass
     raise refusal(wanted, value)
 
@@ -245,7 +249,7 @@ def _wave(value: Any) -> Packed:
 
 
 def _warn(message: str) -> None:
-    """Blames the user's line, however many of this package's calls lie between."""
+    """Attributes the warning to the first caller outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("kio_client."):
         frame, level = frame.f_back, level + 1

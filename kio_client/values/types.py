@@ -60,7 +60,7 @@ class _Dense(np.ndarray[Any, np.dtype[Any]]):
         return floats(values, cls._rank, cls._precision).copy().view(cls)
 
     def numpy(self) -> NDArray[Any]:
-        """A plain ndarray of the same memory."""
+        """An ndarray, of no subclass, that shares this memory."""
         return self.view(np.ndarray)
 
     @classmethod
@@ -73,7 +73,7 @@ class _Dense(np.ndarray[Any, np.dtype[Any]]):
         """Stores this as a single object. Raises as `save` does."""
         _save(wxfilename, self, self._kind, text=not binary)
 
-    # Parts and results of arithmetic may have another rank or dtype, so they are plain arrays.
+    # Parts and results of arithmetic may have another rank or dtype, so they lose this class.
     def __getitem__(self, index: Any) -> Any:
         return self.numpy()[index]
 

@@ -20,25 +20,11 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.core.kinds import COMPRESSED, Kind, kind_named
+from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM
+from kio_client.core.packed_layouts import SAMPLE_RATE as SAMPLE_RATE
 from kio_client.values.types import HtkHeader, MatrixShape, WaveData, WaveInfo
 
-HTK_HEADER = struct.Struct(">iihH")
-SAMPLE_RATE = struct.Struct("<I")
-POSTERIOR_ITEM = struct.Struct("<if")
-_AUDIO_INFO = struct.Struct("<III")
-
 _GROUP_NUMBERS, _GROUP_VALUES = 16 << 10, 256
-
-_STORED: dict[int, tuple[int, np.dtype[Any]]] = {
-    E.FLOAT32: (0, np.dtype("<f4")),
-    E.FLOAT64: (0, np.dtype("<f8")),
-    E.INT32: (0, np.dtype("<i4")),
-    E.INT8: (0, np.dtype("i1")),
-    E.HTK: (HTK_HEADER.size, np.dtype(">f4")),
-    E.AUDIO_INT16: (SAMPLE_RATE.size, np.dtype("<i2")),
-    E.AUDIO_FLOAT32: (SAMPLE_RATE.size, np.dtype("<f4")),
-}
-"""Encodings whose numbers lie as an array: the bytes before it, and its dtype."""
 
 
 def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
@@ -53,7 +39,7 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
         for value in _values(batch, kind, cast):
             yield value
             done += 1
-    except DataError:  # Going on one at a time finds the entry at fault.
+    except DataError:  # Unpack the rest one by one, to find the malformed entry.
         for key, packed in islice(zip(batch.keys, batch.values(), strict=True), done, None):
             try:
                 yield unpack_one(kind, packed, cast)
@@ -62,7 +48,7 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
 
 
 def group_size(batch: Batch) -> int:
-    """How many values may be made at once, and neither leave the cache nor set off the garbage collector."""
+    """How many values to make at once. More would overflow the CPU cache or start the garbage collector."""
     if batch.kind in _SINGLY:
         return 1
     numbers = sum(map(mul, batch.rows, batch.cols)) + 1
@@ -86,7 +72,7 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
     shape = (cols, rows) if audio else (rows, cols)
     if out.shape != shape and [n for n in out.shape if n != 1] != [n for n in shape if n != 1]:
         raise UsageError(f"a value of shape {shape} does not fit a place of shape {out.shape}")
-    if encoding in _STORED:
+    if encoding in GRIDS and encoding not in COMPRESSED and encoding != E.TAGGED_INT32:
         numbers = _stored(value)
         out[...] = (numbers.T if audio else numbers).reshape(out.shape)
     elif encoding in COMPRESSED and out.flags.c_contiguous and out.dtype == np.float32:
@@ -111,7 +97,7 @@ def _require(sound: bool) -> None:
 def _stored(value: Packed) -> NDArray[Any]:
     """A view of the numbers of a value, shaped (rows, cols)."""
     encoding, rows, cols, data = value
-    start, dtype = _STORED[encoding]
+    start, dtype = GRIDS[encoding]
     _require(rows >= 0 and cols >= 0 and len(data) == start + rows * cols * dtype.itemsize)
     return np.ndarray((rows, cols), dtype, data, start)
 
@@ -126,14 +112,14 @@ def _arrays(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
 
 
 def _narrowed(array: NDArray[Any]) -> NDArray[np.float32]:
-    with np.errstate(all="ignore"):  # As in Kaldi, it is a plain cast.
+    with np.errstate(all="ignore"):  # As in Kaldi, a number that is too large becomes inf.
         return array.astype(np.float32, copy=False)
 
 
 def _scalars(batch: Batch, kind: Kind, cast: bool) -> list[Any]:
     if len(set(batch.encodings)) > 1:
         raise DataError("mixed precisions are not unpacked in bulk")
-    _, dtype = _STORED[batch.encodings[0]]
+    _, dtype = GRIDS[batch.encodings[0]]
     _require(set(map(len, batch.data)) == {dtype.itemsize} and set(batch.rows) == {1})
     numbers = np.frombuffer(b"".join(batch.data), dtype)
     if kind.name == "bool":
@@ -186,8 +172,8 @@ def _wave(value: Packed) -> WaveData:
 
 
 def _wave_info(value: Packed) -> WaveInfo:
-    _require(len(value.data) == _AUDIO_INFO.size)
-    rate, width, big_endian = _AUDIO_INFO.unpack(value.data)
+    _require(len(value.data) == AUDIO_INFO.size)
+    rate, width, big_endian = AUDIO_INFO.unpack(value.data)
     return WaveInfo(float(rate), value.rows, value.cols, width * value.cols, bool(big_endian))
 
 
@@ -236,7 +222,7 @@ _IN_BULK: dict[str, Callable[[Batch, Kind, bool], Iterable[Any]]] = {
     "token_vector": _token_vectors,
     "blob": _blobs,
 }
-"""A kind that is neither here nor in _SINGLY is a plain array."""
+"""A kind that is neither here nor in _SINGLY is an array of numbers."""
 
 _SINGLY: dict[str, Callable[[Packed], Any]] = {
     "htk_matrix": _htk_matrix,

@@ -23,7 +23,7 @@ from kio_server.cli.verify import verify
     commands=[serve, ls, info, show, verify, copy, health, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.ENGINE})")
+@click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.IMPLEMENTATION})")
 def kio() -> None:
     """Serve, inspect and copy Kaldi tables. A kio:// URL works wherever a path does."""
 

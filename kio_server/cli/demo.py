@@ -52,7 +52,9 @@ def demo() -> None:
 
 
 def _stream(url: str) -> None:
-    terminal.show(f"A server is up at {url}. Streaming scp:{url}/feats.scp (kernels: {kernels.ENGINE})")
+    terminal.show(
+        f"A server is up at {url}. Streaming scp:{url}/feats.scp (kernels: {kernels.IMPLEMENTATION})"
+    )
     terminal.show()
     words = dict(kio.read(f"ark:{url}/text", "token_vector"))
     for key, feats in kio.read(f"scp:{url}/feats.scp"):

@@ -18,7 +18,7 @@ def _selected(wanted: str) -> Iterator[None]:
 
 
 @pytest.fixture(params=["numpy", "portable", ""], ids=["numpy", "portable", "fastest"])
-def engine(request):
+def implementation(request):
     """Runs a test on the twins, on the portable C and on the fastest C."""
     yield from _selected(request.param)
 
@@ -36,3 +36,14 @@ def twin(request):
 
     for _ in _selected(request.param):
         yield call
+
+
+@pytest.fixture
+def compiled():
+    """Runs a test on the C, whatever KIO_KERNELS says."""
+    yield from _selected("")
+
+
+@pytest.fixture
+def uncompiled():
+    yield from _selected("numpy")

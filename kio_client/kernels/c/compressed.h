@@ -1,5 +1,5 @@
-/* The layout of Kaldi's compressed matrices. The width of every operation on them is Kaldi's, and decides
- * bits.
+/* The layout of Kaldi's compressed matrices. Every operation on them has the precision that it has in
+ * Kaldi, so that the results have the same bits.
  *
  * After the header, CM2 and CM3 have a code for each value, row by row. CM has four marks for each column,
  * and then its codes, column by column. The marks stand for four anchors, which cut the column's range into

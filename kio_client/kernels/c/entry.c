@@ -1,4 +1,4 @@
-/* Packs an entry whose key and value are plain Python objects. It calls no Python code, so a list cannot
+/* Packs an entry whose key and value are of built-in types. It calls no Python code, so a list cannot
  * change while it is read. */
 #include "kernels.h"
 
@@ -72,7 +72,7 @@ static PyObject *data_of(PyObject *value, Encoding encoding, long cols) {
 }
 
 /* It is called for each entry, and parsing a tuple of arguments would double its time. */
-PyObject *kio_plain_entry(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+PyObject *kio_pack_small_entry(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     if (count != 4) return PyErr_Format(PyExc_TypeError, "expected a key, a value, an encoding and cols");
     long encoding = PyLong_AsLong(args[2]), cols = PyLong_AsLong(args[3]);
     PyObject *data = data_of(args[1], encoding, cols), *word = data ? word_of(args[0]) : NULL;

@@ -6,7 +6,7 @@ bool check_compressed(Py_ssize_t encoding, const Py_buffer *data, Py_ssize_t row
     if (encoding < CM || encoding > CM3 || rows < 0 || cols < 0) return false;
     if ((size_t)data->len < sizeof(Header)) return false;
     *header = *(const Header *)data->buf;
-    /* Which NaN comes of two depends on the order of the operands, so those are left to the twin. */
+    /* With two NaN operands the result depends on their order, so such headers are left to the twin. */
     if (isnan(header->lo) || isnan(header->span)) return false;
     return header->rows == rows && header->cols == cols &&
            (size_t)data->len == compressed_size(encoding, rows, cols);

@@ -1,7 +1,7 @@
 /* What the client's and the server's kernels share.
  *
  * A kernel raises no error about data. It declines what it cannot take, by returning None, False or a
- * shorter list, and its Python twin says what is wrong. Every size is checked before it is used. */
+ * shorter list, and the Python says what is wrong. Every size is checked before it is used. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN

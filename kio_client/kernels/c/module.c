@@ -3,7 +3,9 @@
 
 Kernel kio_compress, kio_expand, kio_find_keys, kio_index_keys, kio_split, kio_take_strings;
 typedef PyObject *FastcallKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
-FastcallKernel kio_array, kio_plain_entry;
+FastcallKernel kio_array, kio_pack_small_entry;
+
+int import_numpy(void);
 
 bool avx2;
 
@@ -23,7 +25,7 @@ static PyMethodDef functions[] = {
     {"expand", kio_expand, METH_VARARGS, NULL},
     {"find_keys", kio_find_keys, METH_VARARGS, NULL},
     {"index_keys", kio_index_keys, METH_VARARGS, NULL},
-    {"plain_entry", (PyCFunction)(void (*)(void))kio_plain_entry, METH_FASTCALL, NULL},
+    {"pack_small_entry", (PyCFunction)(void (*)(void))kio_pack_small_entry, METH_FASTCALL, NULL},
     {"split", kio_split, METH_VARARGS, NULL},
     {"take_strings", kio_take_strings, METH_VARARGS, NULL},
     {0},
@@ -31,4 +33,4 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__native(void) { return import_numpy() < 0 ? NULL : PyModuleDef_Init(&definition); }

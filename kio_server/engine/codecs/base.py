@@ -30,7 +30,7 @@ class Window(NamedTuple):
         return self.left == len(self.view)
 
     def require(self, length: int) -> None:
-        """An object counts only if all of it is there, also when only its header is read."""
+        """Raises Incomplete unless the input holds the whole object, even if only its header is read."""
         if length > (len(self.view) if self.left is None else self.left):
             raise Incomplete(length)
 
@@ -76,5 +76,5 @@ class Codec(ABC):
         """The object's bytes in pieces, binary marker included. The value keeps its encoding."""
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
-        """Each value's object, made in bulk. None leaves the batch, and whatever is amiss, to `encode`."""
+        """Each value's object, made in bulk. After None, the caller uses `encode` on each value."""
         return None

@@ -12,13 +12,13 @@ from kio_server.engine.codecs.markers import FALSE, FST, PICKLE, UNKNOWN, marker
 from kio_server.engine.codecs.registry import codec_for
 
 _ALIASES = ("compressed_matrix", "matrix_shape", "wave_info")
-"""Other views of what another kind reads, which a list of choices does without."""
+"""These kinds read the same objects as others do, so an error does not list them as choices."""
 _NUMBERS_IN_BRACKETS = re.compile(
     rb"\s*\[\s*(?:\]|$|[-+]?(?:[.0-9][-+.0-9e]*|inf|infinity|nan)[\s;\]])", re.I
 )
 _EMPTY = re.compile(rb"\s*\[\s*\]\s*")
 _NOT_A_KEY = re.compile(rb"\s*\[(?:\]?\s|\]$|[^\s\]]+\s+[^\s\0\[])")
-"""`[1]` and `[1` are legal keys, which `[1 2` can hardly be."""
+"""`[1]` and `[1` are legal keys, so a file counts as an object only if it goes on like `[1 2`."""
 
 
 def is_object(view: memoryview) -> bool:

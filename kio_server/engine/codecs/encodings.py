@@ -1,9 +1,7 @@
-"""The encodings of tables.proto: which packed values are well formed, and the numbers in them."""
+"""Checks that packed values are well formed, and expands them for a request that says `plain`."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,43 +12,10 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
 from kio_client.core.errors import BadValueError, UsageError
 from kio_client.core.kinds import COMPRESSED, Kind
+from kio_client.core.packed_layouts import DTYPES, HTK_HEADER, SAMPLE_RATE, packed_size
 from kio_server.engine.codecs.binary import flat, untagged
 
 MAX_COUNT = 2**31 - 1
-
-DTYPES: Mapping[int, str] = {E.FLOAT32: "<f4", E.FLOAT64: "<f8", E.INT32: "<i4", E.INT8: "i1"}
-
-COMPRESSED_HEADER = struct.Struct("<8sii")
-"""The minimum and the range, which are only ever copied; rows; cols."""
-CM_COLUMN_HEADER = 8
-HTK_HEADER = struct.Struct(">iihH")
-"""Rows, sample period, bytes of a row, sample kind."""
-RATE = struct.Struct("<I")
-AUDIO_INFO = struct.Struct("<III")
-
-GRIDS: Mapping[int, tuple[int, int]] = {
-    E.FLOAT32: (0, 4),
-    E.FLOAT64: (0, 8),
-    E.INT32: (0, 4),
-    E.INT8: (0, 1),
-    E.TAGGED_INT32: (0, 5),
-    E.CM2: (COMPRESSED_HEADER.size, 2),
-    E.CM3: (COMPRESSED_HEADER.size, 1),
-    E.HTK: (HTK_HEADER.size, 4),
-    E.AUDIO_INT16: (RATE.size, 2),
-    E.AUDIO_FLOAT32: (RATE.size, 4),
-}
-"""The encodings that are a header and then row-major items, with the size of each."""
-
-
-def packed_size(encoding: int, rows: int, cols: int) -> int | None:
-    """The bytes of a value; None where the shape does not settle that."""
-    if encoding == E.CM:
-        return COMPRESSED_HEADER.size + cols * (CM_COLUMN_HEADER + rows)
-    if encoding in GRIDS:
-        header, item = GRIDS[encoding]
-        return header + rows * cols * item
-    return None
 
 
 def malformed(kind: Kind, cause: str) -> BadValueError:
@@ -72,7 +37,7 @@ def check_packed(kind: Kind, value: Packed) -> None:
 
 
 def array_of(value: Packed) -> NDArray[Any]:
-    """The numbers of a plain, compressed or tagged value, row after row in one dimension."""
+    """The numbers of a numeric, compressed or tagged value, row after row in one dimension."""
     encoding, _, _, data = plain(value)
     return np.frombuffer(data, DTYPES[encoding])
 
@@ -81,14 +46,16 @@ def sample_rate(value: Packed) -> int:
     """Of a wave or a wave_info. Raises UsageError for any other value."""
     if value.encoding not in (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_INFO):
         raise UsageError("only a wave has a sample rate, so only a wave can be cut in seconds")
-    return int(RATE.unpack_from(value.data)[0])
+    return int(SAMPLE_RATE.unpack_from(value.data)[0])
 
 
 def audio(rate: int, samples: NDArray[Any]) -> Packed:
     """A wave from int16 or float32 samples, shaped (samples, channels)."""
     encoding, dtype = (E.AUDIO_INT16, "<i2") if samples.dtype.kind == "i" else (E.AUDIO_FLOAT32, "<f4")
     rows, cols = samples.shape
-    return Packed(encoding, rows, cols, b"".join((RATE.pack(rate), flat(samples.astype(dtype, copy=False)))))
+    return Packed(
+        encoding, rows, cols, b"".join((SAMPLE_RATE.pack(rate), flat(samples.astype(dtype, copy=False))))
+    )
 
 
 def plain_size(value: Packed) -> int:
@@ -111,6 +78,6 @@ def plain(value: Packed) -> Packed:
     if encoding == E.TAGGED_INT32:
         return Packed(E.INT32, rows, cols, untagged(memoryview(data)))
     if encoding == E.AUDIO_INT16:
-        samples = np.frombuffer(data, "<i2", offset=RATE.size).reshape(rows, cols)
+        samples = np.frombuffer(data, "<i2", offset=SAMPLE_RATE.size).reshape(rows, cols)
         return audio(sample_rate(value), samples.astype(np.float32))
     return value

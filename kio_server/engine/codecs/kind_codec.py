@@ -22,7 +22,7 @@ class KindCodec(Codec):
             self._check(value)
         return self._text(value) if text and self.kind.writable else self._binary(value)
 
-    def _is_even(self, batch: Batch) -> bool:
+    def _is_uniform(self, batch: Batch) -> bool:
         """Whether the values are all of one encoding, and each would pass `check_packed`."""
         try:
             for rows, cols, size in set(zip(batch.rows, batch.cols, map(len, batch.data), strict=True)):

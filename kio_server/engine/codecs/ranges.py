@@ -12,8 +12,8 @@ from kio_client.core.backend import Rows, Segment
 from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
 from kio_client.core.errors import DataError, UsageError
+from kio_client.core.packed_layouts import CM_COLUMN_HEADER, COMPRESSED_HEADER, GRIDS, HTK_HEADER
 from kio_server.engine.codecs.binary import flat
-from kio_server.engine.codecs.encodings import CM_COLUMN_HEADER, COMPRESSED_HEADER, GRIDS, HTK_HEADER
 
 _SPAN = re.compile(r"[ \t]*\+?([0-9]{1,18}):[ \t]*(\+?[0-9]{1,18}|-1)")
 _MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix", "matrix_shape")
@@ -156,7 +156,8 @@ def crop(value: Packed, bounds: Bounds) -> Packed:
         return part._replace(data=b"".join((_header(part), columns, flat(block))))
     if encoding not in GRIDS:
         raise UsageError("only matrices, vectors, blobs and waves can be read in part")
-    start, size = GRIDS[encoding]
+    start, item = GRIDS[encoding]
+    size = item.itemsize
     items = view[start + top * cols * size : start + bottom * cols * size]
     if bounds.cols != cols:
         grid = np.frombuffer(items, np.uint8).reshape(bounds.rows, cols * size)

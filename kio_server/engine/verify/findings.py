@@ -13,8 +13,9 @@ from kio_client.core.backend import Finding
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import COMPRESSED
+from kio_client.core.packed_layouts import SAMPLE_RATE
 from kio_server.engine import codecs, memory
-from kio_server.engine.codecs.encodings import RATE, array_of
+from kio_server.engine.codecs.encodings import array_of
 
 _AUDIO = (E.AUDIO_INT16, E.AUDIO_FLOAT32)
 _REALS = (E.FLOAT32, E.FLOAT64, E.HTK, *COMPRESSED)
@@ -42,7 +43,7 @@ def _reals(value: Packed) -> NDArray[Any] | None:
         memory.reserve(len(data) + codecs.plain_size(value))
         return array_of(value)
     if encoding == E.AUDIO_FLOAT32:
-        return np.frombuffer(data, "<f4", offset=RATE.size)
+        return np.frombuffer(data, "<f4", offset=SAMPLE_RATE.size)
     if encoding == E.POSTERIOR:
         return np.frombuffer(data, "<f4")[rows + 1 :: 2]
     if encoding == E.GAUSS_POST:

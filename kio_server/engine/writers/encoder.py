@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from kio_client.core.backend import Target
 from kio_client.core.batch import Batch, Buffer
 from kio_client.core.errors import KioError, UsageError, located
-from kio_client.core.keys import checked, quoted
+from kio_client.core.keys import WORD_BYTES, checked, quoted
 from kio_client.core.kinds import kind_named
-from kio_client.kernels import WORD_BYTES
 from kio_server.engine import codecs
 from kio_server.engine.limits import Limits
 

@@ -1,1 +1,1 @@
-from tests.support.kernels import engine, twin  # noqa: F401
+from tests.support.kernels import compiled, implementation, twin, uncompiled  # noqa: F401

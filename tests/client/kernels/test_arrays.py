@@ -5,9 +5,9 @@ from kio_client.core.batch import Encoding
 from kio_client.core.errors import DataError
 from kio_client.kernels import arrays, compress, split
 
-pytestmark = pytest.mark.usefixtures("engine")
+pytestmark = pytest.mark.usefixtures("implementation")
 
-PLAIN = {
+DTYPES = {
     Encoding.FLOAT32: np.float32,
     Encoding.FLOAT64: np.float64,
     Encoding.INT32: np.int32,
@@ -18,7 +18,7 @@ PLAIN = {
 @pytest.mark.parametrize("shape", [(0,), (1,), (21,), (30_000,), (0, 0), (0, 4), (7, 3)], ids=str)
 def test_each_encoding_gives_an_owned_array(shape):
     values = (np.arange(np.prod(shape)) % 200 - 100).reshape(shape)
-    entries = [(code, values.astype(dtype).tobytes(), dtype) for code, dtype in PLAIN.items()]
+    entries = [(code, values.astype(dtype).tobytes(), dtype) for code, dtype in DTYPES.items()]
     tagged = b"".join(b"\4" + value.tobytes() for value in values.astype("<i4").flat)
     entries.append((Encoding.TAGGED_INT32, memoryview(b"x" + tagged)[1:], np.int32))
     if values.size:

@@ -7,7 +7,7 @@ import pytest
 from kio_client.core.batch import Encoding
 from kio_client.core.errors import BadValueError, DataError
 from kio_client.kernels import compress, expand
-from kio_server.engine.codecs.kernels import Form, scan_archive
+from tests.support.windows import entries
 
 METHODS = range(1, 8)
 # Each side of every tile, strip, band and threshold in the C.
@@ -47,15 +47,15 @@ def expanded(encoding, data, shape):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_both_directions_have_the_librarys_bits(engine, method, tmp_path):
+def test_both_directions_have_the_librarys_bits(implementation, method, tmp_path):
     path = tmp_path / "compressed.ark"
     with kaldi_native_io.CompressedMatrixWriter(f"ark:{path}") as writer:
-        for matrix in MATRICES:
-            writer.write("k", matrix, kaldi_native_io.CompressionMethod(method))
+        for number, matrix in enumerate(MATRICES):
+            writer.write(f"k{number}", matrix, kaldi_native_io.CompressionMethod(method))
     with kaldi_native_io.SequentialFloatMatrixReader(f"ark:{path}") as reader:
         decoded = [matrix.tobytes() for _, matrix in reader]
-    stored = scan_archive(path.read_bytes(), Form.MATRIX)
-    for matrix, encoding, data, values in zip(MATRICES, stored.encodings, stored.data, decoded, strict=True):
+    stored = entries("float_matrix", path.read_bytes()).values()
+    for matrix, (encoding, _, _, data), values in zip(MATRICES, stored, decoded, strict=True):
         assert compress(matrix, method) == (encoding, data)
         assert expanded(encoding, data, matrix.shape).tobytes() == values
 
@@ -75,7 +75,7 @@ def test_any_header_and_every_code_expand_as_in_the_twin(twin, encoding):
         assert expanded(*arguments).tobytes() == twin(expanded, *arguments).tobytes()
 
 
-def test_the_matrix_may_lie_at_any_address(engine):
+def test_the_matrix_may_lie_at_any_address(implementation):
     matrix = MATRICES[80]
     shifted = np.frombuffer(b"x" + matrix.tobytes(), np.float32, offset=1).reshape(matrix.shape)
     assert [compress(shifted, method) for method in METHODS] == [
@@ -84,7 +84,7 @@ def test_the_matrix_may_lie_at_any_address(engine):
 
 
 @pytest.mark.parametrize("method", [2, 3, 5])
-def test_sizes_that_disagree_are_refused(engine, method):
+def test_sizes_that_disagree_are_refused(implementation, method):
     encoding, data = compress(np.ones((6, 6), np.float32), method)
     for wrong in (b"", data[:15], data[:-1], data + b"\0"):
         with pytest.raises(DataError, match=f"takes {len(data)} bytes, but has {len(wrong)}"):
@@ -99,7 +99,7 @@ def test_sizes_that_disagree_are_refused(engine, method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])
-def test_a_value_that_is_not_finite_is_refused(engine, method, value):
+def test_a_value_that_is_not_finite_is_refused(implementation, method, value):
     matrix = np.ones((20, 5), np.float32)
     matrix[17, 3] = value
     with pytest.raises(BadValueError, match=r"row 17, column 3"):
@@ -107,7 +107,7 @@ def test_a_value_that_is_not_finite_is_refused(engine, method, value):
 
 
 @pytest.mark.parametrize("values", [[-3e38, 3e38], [3e38, 3e38]])
-def test_a_span_that_overflows_is_refused(engine, values):
+def test_a_span_that_overflows_is_refused(implementation, values):
     with pytest.raises(BadValueError, match="span overflows"):
         compress(np.array([values], np.float32), 1)
 

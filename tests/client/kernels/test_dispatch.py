@@ -7,7 +7,7 @@ import pytest
 from kio_client.core.errors import UsageError
 from kio_client.kernels import dispatch
 
-SHOW = "from kio_client import kernels; print(kernels.ENGINE, kernels.split(b'ab', [2])[0] == b'ab')"
+SHOW = "from kio_client import kernels; print(kernels.IMPLEMENTATION, kernels.split(b'ab', [2])[0] == b'ab')"
 
 
 def run(code, wanted):
@@ -28,6 +28,6 @@ def test_without_the_extension_the_twins_run():
     assert run("import sys; sys.modules['kio_client.kernels._native'] = None; " + SHOW, "") == "numpy True"
 
 
-def test_a_misspelt_engine_is_refused():
+def test_a_misspelt_implementation_is_refused():
     with pytest.raises(UsageError, match="KIO_KERNELS is 'nunpy'"):
         dispatch.select("nunpy")

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from kio_client.core.kinds import KINDS
-from kio_client.kernels import plain_entry
-from kio_client.tables.write_buffer import _FORMS
+from kio_client.kernels import SMALL_KINDS, pack_small_entry
 from kio_client.values.packing import pack
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-PLAIN = {
+USUAL = {
     "int32": [0, -7, 2**31 - 1, -(2**31)],
     "float": [0.1, -0.0, 1e-46, 1e-40, FLOAT32_MAX],
     "double": [0.1, -0.0, 5e-324, 1e308],
@@ -31,18 +30,24 @@ UNUSUAL = {
 
 
 def each(values):
-    return pytest.mark.parametrize(("kind", "value"), [(kind, v) for kind in _FORMS for v in values[kind]])
+    return pytest.mark.parametrize(
+        ("kind", "value"), [(kind, v) for kind in SMALL_KINDS for v in values[kind]]
+    )
 
 
-@each(PLAIN)
-def test_a_plain_value_is_packed_as_by_its_general_packer(engine, kind, value):
-    assert plain_entry("ké", value, *_FORMS[kind]) == (b"k\xc3\xa9", *pack(KINDS[kind], value))
+@each(USUAL)
+def test_a_usual_value_is_packed_as_by_its_general_packer(compiled, kind, value):
+    assert pack_small_entry("ké", value, SMALL_KINDS[kind]) == (b"k\xc3\xa9", *pack(KINDS[kind], value))
 
 
 @each(UNUSUAL)
-def test_any_other_value_is_declined(engine, kind, value):
-    assert plain_entry("k", value, *_FORMS[kind]) is None
+def test_any_other_value_is_declined(compiled, kind, value):
+    assert pack_small_entry("k", value, SMALL_KINDS[kind]) is None
 
 
-def test_unusual_keys_are_declined(engine):
-    assert [plain_entry(key, 1, *_FORMS["int32"]) for key in BAD_WORDS] == [None] * len(BAD_WORDS)
+def test_unusual_keys_are_declined(compiled):
+    assert [pack_small_entry(key, 1, SMALL_KINDS["int32"]) for key in BAD_WORDS] == [None] * len(BAD_WORDS)
+
+
+def test_without_the_c_everything_is_declined(uncompiled):
+    assert pack_small_entry("k", 1, SMALL_KINDS["int32"]) is None

@@ -5,7 +5,7 @@ import pytest
 
 from kio_client.kernels import KeyIndex, Strings, strings
 
-pytestmark = pytest.mark.usefixtures("engine")
+pytestmark = pytest.mark.usefixtures("implementation")
 
 WORDS = [b"one", b"", b"\0\xff", b"a much longer string"]
 

@@ -20,7 +20,7 @@ from kio_server.engine.codecs.ranges import Bounds
 
 STREAM_INFO_END = 42
 OTHER_FORMATS = re.compile(rb"OggS|FORM|RF64|riff|caff|\.snd")
-"""Ogg, AIFF, RF64, Wave64, CAF and AU. A server is better without libsndfile's many rarer parsers."""
+"""Ogg, AIFF, RF64, Wave64, CAF and AU. libsndfile's rarer parsers are kept from untrusted input."""
 
 _BLOCK = 1 << 20
 
@@ -73,7 +73,7 @@ def decode(view: memoryview, limit: int) -> Packed:
 
 
 def decode_part(file: io.IOBase, info: StreamInfo, bounds: Bounds, limit: int) -> Packed:
-    """A block of the samples, vouched for by the checksums of its frames. Raises as `decode` does."""
+    """A block of the samples, verified by the checksums of its frames. Raises as `decode` does."""
     if not bounds.rows:
         return info.packed(np.empty((0, bounds.cols), info.dtype))
     # libFLAC reports no damage in the frame that a seek lands on, so that must not be a wanted one.
@@ -128,7 +128,7 @@ def _read(
 
     class Unseekable(soundfile.SoundFile):  # type: ignore[misc]
         def seekable(self) -> bool:
-            # Or soundfile seeks after each read, which fails at the end of a FLAC of unknown length.
+            # Otherwise soundfile seeks after each read, which fails at the end of a FLAC of unknown length.
             return False
 
     blocks, size = [], 0

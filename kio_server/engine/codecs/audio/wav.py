@@ -14,10 +14,11 @@ import numpy as np
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import BadValueError, DataError
+from kio_client.core.packed_layouts import SAMPLE_RATE
 from kio_server.engine.codecs.audio.pcm import THE_WAVE, WIDTHS, Coding, Pcm, no_samples, streamed_length
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.binary import flat, need, need_more
-from kio_server.engine.codecs.encodings import RATE, sample_rate
+from kio_server.engine.codecs.encodings import sample_rate
 from kio_server.engine.codecs.markers import RIFX
 
 OPENING = re.compile(rb"RIF[FX]....WAVE", re.DOTALL)
@@ -30,7 +31,7 @@ _GUID_TAIL = bytes.fromhex("800000aa00389b71")
 _UNKNOWN_RIFF_SIZES = (0, 0xFFFFFFFF)
 _UNKNOWN_DATA_SIZES = (0xFFFFFFFF, 0xFFFFFFFE, 0x7FFFFFFF, 0x80000000)
 _SOX_DATA_SIZE = 0x7FFFF000
-_PLAIN_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
+_CANONICAL_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 
 
 def _is_placeholder(data_size: int, frame: int) -> bool:
@@ -111,7 +112,7 @@ def layout(window: Window) -> Pcm:
 
 
 def _stated_length(window: Window, data_end: int, pad: int, riff_end: int, order: str) -> int:
-    """The RIFF size takes in the chunks after the samples. Too small for one, it is only a writer's slip."""
+    """The RIFF size includes the chunks after the samples. An excess too small for a chunk is ignored."""
     chunks = data_end + pad
     if riff_end <= chunks + _CHUNK_HEADER:
         return chunks if riff_end == chunks else data_end
@@ -123,7 +124,7 @@ def _stated_length(window: Window, data_end: int, pad: int, riff_end: int, order
 
 
 def encode(value: Packed) -> list[Buffer]:
-    """16-bit PCM behind the plain 44-byte header. Floats are clipped, and cut toward zero."""
+    """16-bit PCM behind the canonical 44-byte header. Floats are clipped, and cut toward zero."""
     rate, frame = sample_rate(value), 2 * value.cols
     size = value.rows * frame
     if not size or not rate:
@@ -132,11 +133,11 @@ def encode(value: Packed) -> list[Buffer]:
         raise BadValueError(
             f"a WAV header cannot hold {value.rows:,} samples of {value.cols:,} channels at {rate:,} Hz"
         )
-    data = memoryview(value.data)[RATE.size :]
+    data = memoryview(value.data)[SAMPLE_RATE.size :]
     if value.encoding == E.AUDIO_FLOAT32:
         samples = np.frombuffer(data, "<f4")
         if not np.isfinite(samples).all():
             raise BadValueError("cannot store a wave that has NaN or infinity among its samples")
         data = flat(samples.clip(-32768, 32767).astype("<i2"))
     fields = (16, 1, value.cols, rate, rate * frame, frame, 16)
-    return [_PLAIN_HEADER.pack(b"RIFF", size + 36, b"WAVEfmt ", *fields, b"data", size), data]
+    return [_CANONICAL_HEADER.pack(b"RIFF", size + 36, b"WAVEfmt ", *fields, b"data", size), data]

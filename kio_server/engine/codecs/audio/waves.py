@@ -7,11 +7,12 @@ from typing import NamedTuple
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
+from kio_client.core.packed_layouts import AUDIO_INFO
 from kio_server.engine.codecs.audio import flac, sphere, wav
 from kio_server.engine.codecs.audio.pcm import THE_WAVE, Pcm
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, wrapped
-from kio_server.engine.codecs.encodings import AUDIO_INFO, sample_rate
+from kio_server.engine.codecs.encodings import sample_rate
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_in, marker_of, mismatch, misread
 from kio_server.engine.codecs.ranges import Bounds

@@ -61,19 +61,18 @@ class ScriptColumns:
 
 
 def scan_script(text: Buffer) -> ScriptColumns:
-    """The columns of the lines that are not blank. Any bytes will do: the caller judges the fields."""
+    """The columns of the lines that are not blank. It accepts any bytes; the caller checks the fields."""
     if not (dispatch.compiled() and (scanned := dispatch.native.scan_script(text))):
         return _scan_script(bytes(text))
-    keys, key_ends, sources, source_ends, source_ids, offsets, ranges, range_ends, range_ids, lines = scanned[
-        0
-    ]
+    columns, line_count = scanned
+    keys, key_ends, sources, source_ends, source_ids, offsets, ranges, range_ends, range_ids, lines = columns
     return ScriptColumns(
         Strings(keys, np.frombuffer(key_ends, np.int64)),
         *_renumbered(Strings(sources, np.frombuffer(source_ends, np.int64)), source_ids),
         np.frombuffer(offsets, np.int64),
         *_renumbered(Strings(ranges, np.frombuffer(range_ends, np.int64)), range_ids),
         np.frombuffer(lines, np.int32),
-        scanned[1],
+        line_count,
     )
 
 
@@ -113,7 +112,7 @@ def _location(value: bytes) -> tuple[bytes, int, bytes | None]:
 
 
 def _renumbered(strings: Strings, raw_ids: bytearray) -> tuple[Strings, NDArray[np.int32]]:
-    """Drops the repeats among `strings`, and mends the int32 ids that point at them, in place."""
+    """Drops the repeats among `strings`, and updates the int32 ids that point at them, in place."""
     ids = np.frombuffer(raw_ids, np.int32)
     distinct, new_ids = interned(strings)
     if len(distinct) < len(strings):

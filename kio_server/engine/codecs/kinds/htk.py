@@ -7,9 +7,10 @@ import re
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
+from kio_client.core.packed_layouts import HTK_HEADER
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, stored
-from kio_server.engine.codecs.encodings import HTK_HEADER, malformed
+from kio_server.engine.codecs.encodings import malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import marker_in, mismatch, misread
 
@@ -35,7 +36,7 @@ class HtkCodec(KindCodec):
         length = HTK_HEADER.size + rows * row_size
         sound = rows >= 0 and row_size >= (4 if rows else 0) and row_size % 4 == 0
         floats = _holds_floats(sample_kind)
-        # A count of some millions of rows can spell a marker, so a marker only explains a failure.
+        # The bytes of a large row count can look like a marker, so a marker matters only in a bad header.
         if marker and not (sound and floats and length <= (window.left or length)):
             raise mismatch(marker, self.kind.name)
         if not floats:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kio_client.core.batch import Batch, Buffer, Encoding, Packed
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import Kind
+from kio_client.core.packed_layouts import DTYPES
 from kio_client.kernels import split
 from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Window
@@ -27,7 +28,7 @@ from kio_server.engine.codecs.binary import (
     tagged,
     untagged,
 )
-from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
+from kio_server.engine.codecs.encodings import array_of, malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import BINARY, WORD, marker_of, mismatch, misread
 
@@ -89,7 +90,7 @@ class PairsCodec(_ListCodec):
         return Packed(encoding, len(counts), 2, flat(numbers))
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
-        if text or set(batch.cols) != {2} or not self._is_even(batch):
+        if text or set(batch.cols) != {2} or not self._is_uniform(batch):
             return None
         items = tagged(b"".join(batch.data))
         pieces = split(items, [rows * 2 * TAGGED.size for rows in batch.rows])
@@ -147,7 +148,7 @@ class _NestedCodec(_ListCodec):
         return mask
 
     def _read_even(self, window: Window, rows: int) -> tuple[bytes, int] | None:
-        """With no walk, if every row is as long as the first, as in a posterior made from an alignment."""
+        """A shortcut for rows that are all as long as the first, as in a posterior of an alignment."""
         view = window.view
         count = count_at(window, FIRST_ITEM, _WHAT)
         stride = TAGGED.size * (1 + self.width * count)

@@ -8,10 +8,11 @@ from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import COMPRESSED, KINDS, Kind
+from kio_client.core.packed_layouts import COMPRESSED_HEADER, DTYPES, packed_size
 from kio_server.engine.codecs import kernels, markers, text
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import TAGGED, count_at, counted, flat, need
-from kio_server.engine.codecs.encodings import COMPRESSED_HEADER, DTYPES, array_of, malformed, packed_size
+from kio_server.engine.codecs.encodings import array_of, malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.kinds.arrays import ArrayCodec
 from kio_server.engine.codecs.markers import Marker, mismatch

@@ -5,10 +5,11 @@ from __future__ import annotations
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import Kind
+from kio_client.core.packed_layouts import DTYPES
 from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Head, Incomplete, Window
 from kio_server.engine.codecs.binary import check_end, flat, stored
-from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
+from kio_server.engine.codecs.encodings import array_of, malformed
 from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import (
     BINARY,
@@ -54,7 +55,7 @@ class NumberCodec(KindCodec):
         return stored(window, self._heads[marker], "the number")
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
-        if not self._is_even(batch):
+        if not self._is_uniform(batch):
             return None
         encoding = batch.encodings[0]
         if text:
@@ -75,7 +76,7 @@ def _prefix(encoding: int) -> bytes:
 
 
 def _is_false(window: Window) -> bool:
-    """A binary false is how FM and FV begin, and the key after it may be `M` or `V`. Their tag decides."""
+    """A binary false before the key `M` or `V` looks like FM or FV, but no size tag follows it."""
     head = bytes(window.view[: len(FM.prefix) + 1])
     if not head.startswith(FALSE.prefix):
         return False
@@ -103,7 +104,7 @@ class BoolCodec(KindCodec):
         return Packed(E.INT8, 1, 1, bytes([self._LETTERS.index(letter)])), length
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
-        if not self._is_even(batch) or max(flags := b"".join(batch.data)) > 1:
+        if not self._is_uniform(batch) or max(flags := b"".join(batch.data)) > 1:
             return None
         objects = [b"".join(self.encode(Packed(E.INT8, 1, 1, flag), text)) for flag in (b"\0", b"\1")]
         return [objects[flag] for flag in flags]

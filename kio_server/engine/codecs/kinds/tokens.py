@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
-from kio_client.core.keys import checked
+from kio_client.core.keys import WORD_BYTES, checked
 from kio_client.core.kinds import Kind
-from kio_client.kernels import WORD_BYTES
 from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Window
 from kio_server.engine.codecs.encodings import malformed
@@ -39,7 +38,7 @@ class TokenCodec(KindCodec):
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
         # Between blanks, so that a token that is missing at either end of a line shows as two of them.
         spaced = b" ".join([b"", *filter(None, batch.data), b""])
-        if not self._is_even(batch) or b"  " in spaced or spaced.translate(None, _LEGAL):
+        if not self._is_uniform(batch) or b"  " in spaced or spaced.translate(None, _LEGAL):
             return None
         lines = b"\n".join([*batch.data, b""]).splitlines(keepends=True)
         if not self.kind.rank:

@@ -7,6 +7,7 @@ import re
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import Kind
+from kio_client.core.packed_layouts import DTYPES
 from kio_server.engine.codecs import kernels, text
 from kio_server.engine.codecs.base import Head, Window
 from kio_server.engine.codecs.binary import (
@@ -21,7 +22,7 @@ from kio_server.engine.codecs.binary import (
     tagged,
     untagged,
 )
-from kio_server.engine.codecs.encodings import DTYPES, array_of, malformed
+from kio_server.engine.codecs.encodings import array_of, malformed
 from kio_server.engine.codecs.kinds.arrays import ArrayCodec
 from kio_server.engine.codecs.markers import BINARY, DV, FV, WORD, Marker, mismatch, misread
 

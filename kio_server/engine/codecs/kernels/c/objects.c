@@ -1,4 +1,4 @@
-/* The grammar of plain objects: only what is whole and well formed. */
+/* The grammar of the objects that a scan takes: complete ones, laid out as Kaldi writes them. */
 #include "objects.h"
 
 static inline size_t left(const Cursor *cursor) { return cursor->end - cursor->at; }
@@ -102,7 +102,7 @@ static bool read_blob(Cursor *cursor, Object *object) {
     return object->rows >= 0 && read_data(cursor, object, BYTES, object->rows);
 }
 
-/* A false is also how FM and FV begin, and the view may end before their blank. */
+/* The F of a false also begins the markers FM and FV, and the view may end before their blank. */
 static bool read_bool(Cursor *cursor, Object *object) {
     if ((PEEK(cursor, "FM") || PEEK(cursor, "FV")) && (left(cursor) == 2 || cursor->at[2] == ' '))
         return false;
@@ -159,7 +159,7 @@ static bool read_form(Cursor *cursor, Form form, Object *object) {
     }
 }
 
-/* No key begins with a tag, so one that follows shows that the object only begins like this form. */
+/* No key begins with a size tag. If a tag follows, the object is a longer one of another kind. */
 bool read_object(Cursor *cursor, Form form, Object *object) {
     return read_form(cursor, form, object) && !PEEK(cursor, "\1") && !PEEK(cursor, "\4");
 }

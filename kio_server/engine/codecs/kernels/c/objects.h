@@ -1,4 +1,4 @@
-/* Recognises one plain object of an archive. */
+/* Recognises one object of an archive. */
 #pragma once
 
 #include "decimal.h"
@@ -25,7 +25,7 @@ typedef enum {
 /* The bytes that are yet to be read. */
 typedef struct {
     const uint8_t *at, *end;
-    size_t unseen; /* how many follow `end`, for a payload that need only be there */
+    size_t unseen; /* the bytes of the input after `end`, where a payload may lie that is not read */
 } Cursor;
 
 typedef struct {
@@ -39,6 +39,6 @@ typedef struct {
 /* Of a nested list: how many 4-byte words make an item. */
 static inline int words_of_item(Encoding encoding) { return encoding == POSTERIOR ? 2 : 1; }
 
-/* Each moves the cursor past what it names, or returns false and leaves the cursor anywhere. */
+/* Each moves the cursor past what it read. After a false, the position of the cursor is undefined. */
 bool read_key(Cursor *cursor);
 bool read_object(Cursor *cursor, Form form, Object *object);

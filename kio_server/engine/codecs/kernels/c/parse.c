@@ -12,7 +12,7 @@ static Text read_sign(Text at, Text end, bool *negative) {
     return at + (at < end && (*at == '-' || *at == '+'));
 }
 
-/* A value too large for any use is cut down to one that is still too large. */
+/* A huge value is clamped, so that it cannot overflow but is still out of range. */
 static Text read_integer(Text at, Text end, int64_t *value) {
     bool negative;
     Text start = at = read_sign(at, end, &negative);

@@ -1,4 +1,4 @@
-/* Collects runs of plain objects into the columns of a batch. */
+/* Collects consecutive objects into the columns of a batch. */
 #include "objects.h"
 
 enum { KEYS, STARTS, ENCODINGS, ROWS, COLS, DATA, COLUMNS };

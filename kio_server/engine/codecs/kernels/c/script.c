@@ -23,7 +23,7 @@ static void append(Strings *strings, Span span) {
     strings->count++;
 }
 
-/* Shares a string only with the one before, which is the common case. The caller merges the other repeats. */
+/* Reuses only the previous string, which is the common repeat. The caller merges the other repeats. */
 static int32_t id_of(Strings *strings, Span span) {
     Span last = strings->last;
     size_t size = span.stop - span.start;
@@ -80,7 +80,7 @@ static const uint8_t *find(const uint8_t *at, const uint8_t *end, char byte) {
 /* Returns the number of line ends. */
 static int32_t read_lines(Columns *columns, const uint8_t *at, const uint8_t *end) {
     int32_t count = 0;
-    /* Each is looked for again only once it is passed, so a text that lacks one of them is searched once. */
+    /* The next LF and the next CR are remembered, so a text that lacks one of them is searched only once. */
     const uint8_t *lf = find(at, end, '\n'), *cr = find(at, end, '\r');
     for (;; count++) {
         const uint8_t *stop = MIN(lf, cr);

@@ -36,7 +36,7 @@ def samples(dtype, count):
     return values[np.isfinite(values)]
 
 
-def test_rows_end_at_line_ends_and_semicolons(engine):
+def test_rows_end_at_line_ends_and_semicolons(implementation):
     values, counts = parse_numbers(
         memoryview(b"\n  1 +2\t-3 \r\n\n007;;4\v5\r2147483647 -2147483648"), np.int32
     )
@@ -47,7 +47,7 @@ def test_rows_end_at_line_ends_and_semicolons(engine):
 
 
 @each_float
-def test_every_spelling_reads_as_in_c(engine, dtype):
+def test_every_spelling_reads_as_in_c(implementation, dtype):
     words = (
         b"nan -NaN +inf -INF Infinity +1 .5 -.5 1. -0 1E2 1e+2 1.e-2 0e999999999999999999999 -1e-9999".split()
     )
@@ -57,7 +57,7 @@ def test_every_spelling_reads_as_in_c(engine, dtype):
 
 
 @each_float
-def test_numbers_at_and_beside_ties_round_as_in_c(engine, dtype):
+def test_numbers_at_and_beside_ties_round_as_in_c(implementation, dtype):
     words = []
     with localcontext() as context:
         context.prec = 2000
@@ -87,7 +87,7 @@ def test_numbers_at_and_beside_ties_round_as_in_c(engine, dtype):
     ],
     ids=["syntax", "float32", "float64", "int syntax", "int32"],
 )
-def test_a_bad_number_is_refused_by_its_place(engine, dtype, words, cause):
+def test_a_bad_number_is_refused_by_its_place(implementation, dtype, words, cause):
     for word in words.split():
         for after in (b"", b" 4"):
             with pytest.raises(DataError, match=f"^item 3 of the text is .*{cause}$"):
@@ -109,7 +109,7 @@ def test_any_text_parses_as_in_the_twin(twin):
         assert outcome(text, dtype) == twin(outcome, text, dtype)
 
 
-def test_the_layout_is_kaldis(engine):
+def test_the_layout_is_kaldis(implementation):
     assert format_numbers(np.array([0, -1, 2**31 - 1, -(2**31)], np.int32)) == b"0 -1 2147483647 -2147483648 "
     assert format_numbers(np.array([[1, -3], [2.5, 4]], np.float32).T) == b"\n  1 2.5 \n  -3 4 "
     assert format_numbers(np.array([-0.0, np.inf, -np.inf, np.nan, -np.nan])) == b"-0 inf -inf nan -nan "
@@ -118,7 +118,7 @@ def test_the_layout_is_kaldis(engine):
 
 
 @each_float
-def test_a_float_gets_the_fewest_digits_from_seven_that_read_back(engine, dtype):
+def test_a_float_gets_the_fewest_digits_from_seven_that_read_back(implementation, dtype):
     values = samples(dtype, 1000)
     expected = np.empty(len(values), object)
     for digits in range(17, 6, -1):

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from kio_client.core.batch import Encoding
+from kio_client.core.kinds import KINDS
 from kio_client.kernels import compress
+from kio_server.engine.codecs import Window, codec_for
 from kio_server.engine.codecs.kernels import Form, scan_archive, scan_objects, scan_shape
 
 
@@ -21,6 +23,9 @@ def compressed(token, method):
     encoding, data = compress(np.arange(6, dtype=np.float32).reshape(3, 2), method)
     return binary(Form.MATRIX, token, encoding, 3, 2, data)
 
+
+pytestmark = pytest.mark.usefixtures("compiled")
+KIND_OF = {codec_for(name).form: name for name in reversed(KINDS) if codec_for(name).form}
 
 OBJECTS = [
     binary(Form.MATRIX, b"FM " + count(2) + count(3), Encoding.FLOAT32, 2, 3, bytes(range(24))),
@@ -71,7 +76,7 @@ each_object = pytest.mark.parametrize(("form", "stored", "value"), OBJECTS, ids=
 
 
 @each_object
-def test_an_archive_cut_anywhere_gives_its_whole_entries(engine, form, stored, value):
+def test_an_archive_cut_anywhere_gives_its_whole_entries(form, stored, value):
     entry = b"k\xc3\xa9 " + stored
     for cut in range(2 * len(entry) + 1):
         whole = cut // len(entry)
@@ -81,7 +86,7 @@ def test_an_archive_cut_anywhere_gives_its_whole_entries(engine, form, stored, v
 
 
 @each_object
-def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, value):
+def test_objects_are_taken_up_to_the_first_bad_offset(form, stored, value):
     view = memoryview(b"??" + stored + stored)
     for bad in (-1, len(view), len(view) + 1, 2**70):
         columns = scan_objects(view, [2 + len(stored), 2, bad, 2], form)
@@ -89,7 +94,7 @@ def test_objects_are_taken_up_to_the_first_bad_offset(engine, form, stored, valu
 
 
 @each_object
-def test_an_object_that_ends_with_the_view_waits_for_the_next_byte(engine, form, stored, value):
+def test_an_object_that_ends_with_the_view_waits_for_the_next_byte(form, stored, value):
     entry = b"k " + stored
     assert scan_archive(entry * 2, form, final=False).length == len(entry)
     assert scan_archive(entry * 2 + b"k", form, final=False).length == 2 * len(entry)
@@ -97,13 +102,13 @@ def test_an_object_that_ends_with_the_view_waits_for_the_next_byte(engine, form,
 
 
 @pytest.mark.parametrize("letter", [b"M", b"V"])
-def test_a_marker_that_the_view_cuts_is_no_false(engine, letter):
+def test_a_marker_that_the_view_cuts_is_no_false(letter):
     assert scan_archive(b"k \0BF" + letter, Form.BOOL, final=False).keys == []
     assert scan_archive(b"k \0BF" + letter + b"1", Form.BOOL, final=False).keys == [b"k"]
 
 
 @each_object
-def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(engine, form, stored, value):
+def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(form, stored, value):
     shape = value[1:3] if form == Form.MATRIX else None
     assert scan_shape(stored[:22], len(stored)) == scan_shape(stored + b"k", 2**62) == shape
     for head, left in (stored[:22], len(stored) - 1), (stored[:14], len(stored)), (stored, -1):
@@ -150,17 +155,34 @@ def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(engine, form, store
         *[(Form.TOKEN_VECTOR, b"k " + line) for line in (b" \n", b"a  b\n", b"a\tb\n", b"a  \n", b"\0BT\n")],
     ],
 )
-def test_anything_unusual_is_left_to_the_codecs(engine, form, entry):
+def test_anything_unusual_is_left_to_the_codecs(form, entry):
     assert scan_archive(memoryview(entry + bytes(64)), form) == (0, [], [], [], [], [], [])
 
 
-def test_damaged_archives_scan_as_in_the_twin(twin):
+def window(data):
+    return Window(memoryview(data), len(data))
+
+
+def test_what_a_scan_takes_of_a_damaged_archive_the_codec_reads_the_same():
     generator = random.Random(3)
     for form, stored, _ in OBJECTS:
         for _ in range(150):
             damaged = bytearray((b"k " + stored) * 3)
             damaged[generator.randrange(len(damaged))] = generator.choice(b"\0\1\4\x08\n \x7f\x80\xffFD2e.-")
-            for tried in (form, generator.choice(list(Form))):
-                assert scan_archive(damaged, tried) == twin(scan_archive, damaged, tried)
-            head, left = damaged[2:26], len(stored)
-            assert scan_shape(head, left) == twin(scan_shape, head, left)
+            for tried in (form, generator.choice(list(KIND_OF))):
+                scan, end = scan_archive(damaged, tried), 0
+                for key, start, *value in zip(*scan[1:], strict=True):
+                    decoded, length = codec_for(KIND_OF[tried]).decode(window(damaged[start:]))
+                    assert (damaged[end:start], tuple(value)) == (key + b" ", decoded)
+                    end = start + length
+                assert scan.length == end
+            if shape := scan_shape(damaged[2:26], len(stored)):
+                head = codec_for("float_matrix").measure(window(damaged[2:]))
+                assert shape == (head.rows, head.cols) and head.length <= len(stored)
+
+
+def test_without_the_c_a_scan_takes_nothing(uncompiled):
+    form, stored, _ = OBJECTS[0]
+    assert scan_archive(b"k " + stored, form) == (0, [], [], [], [], [], [])
+    assert scan_objects(stored, [0], form) == ([], [], [], [])
+    assert scan_shape(stored, len(stored)) is None

@@ -43,18 +43,18 @@ def content(columns):
     ],
     ids=lambda value: repr(value)[:30],
 )
-def test_a_value_is_cut_into_source_offset_and_range(engine, value, source, offset, part):
+def test_a_value_is_cut_into_source_offset_and_range(implementation, value, source, offset, part):
     assert entries(scan_script(b" key\t " + value + b" \f")) == [(b"key", source, offset, part, 1)]
 
 
-def test_every_kind_of_line_end_counts_once(engine):
+def test_every_kind_of_line_end_counts_once(implementation):
     columns = scan_script(memoryview(b"a x\r\n\n \v\rb y\rc x\n\r\nd y"))
     assert content(columns)[1:] == ([b"x", b"y"], [], 6)
     assert columns.lines.tolist() == [1, 4, 5, 7]
     assert columns.source_ids.tolist() == [0, 1, 0, 1]
 
 
-def test_joined_pieces_equal_the_whole(engine):
+def test_joined_pieces_equal_the_whole(implementation):
     lines = [b"k%d %d.ark:%d%b\n" % (i, i % 7, i, b"[0:%d]" % (i % 5) * (i % 2)) for i in range(100)]
     pieces = [b"".join(lines[:3]), b"", b"\n", b"".join(lines[3:50]), b"".join(lines[50:])]
     joined = ScriptColumns.join(map(scan_script, pieces))
@@ -63,7 +63,7 @@ def test_joined_pieces_equal_the_whole(engine):
     assert content(ScriptColumns.join([])) == ([], [], [], 0)
 
 
-def test_an_entry_takes_under_80_bytes(engine):
+def test_an_entry_takes_under_80_bytes(implementation):
     text = b"".join(b"speaker-utterance%05d /data/raw.%d.ark:%d\n" % (i, i % 9, i) for i in range(5000))
     columns = ScriptColumns.join([scan_script(text)])
     numbers = [columns.source_ids, columns.offsets, columns.range_ids, columns.lines]

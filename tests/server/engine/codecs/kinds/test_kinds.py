@@ -81,6 +81,7 @@ def test_lists_that_are_long_enough_to_be_read_in_bulk(tmp_path, kind, item, siz
     assert_cuts_are_incomplete(kind, stored)
 
 
+@pytest.mark.usefixtures("compiled")
 @pytest.mark.parametrize("kind", SCANNED)
 @quick
 @given(data=st.data())

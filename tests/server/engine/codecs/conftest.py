@@ -1,0 +1,1 @@
+from tests.support.kernels import compiled, implementation, twin, uncompiled  # noqa: F401

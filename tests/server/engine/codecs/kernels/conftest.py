@@ -1,1 +1,0 @@
-from tests.support.kernels import engine, twin  # noqa: F401

@@ -37,7 +37,7 @@ _CHEAP_BYTES = 8 << 10
 _SMALL_ENTRY = 16 << 10
 """The shapes of smaller entries are cheaper to read in one run than with a seek for each."""
 _PAGE = 4096
-_LARGEST_BLIND_READ = 64 << 10
+_LARGEST_BLIND_READ = 128 << 10
 """A value keeps the whole of its read alive, so a read that the catalog cannot size stays small."""
 _ENTRY_OVERHEAD = 16
 _MOST_SEEKS = 256
@@ -60,7 +60,7 @@ class ReadSize:
 
     def guess(self, room: int) -> int:
         """`room` is the distance to the next entry listed. It is too much if a script leaves entries out."""
-        return room if 0 < room < self._ample else min(self._ample, _LARGEST_BLIND_READ)
+        return room if 0 < room <= self._ample else min(self._ample, _LARGEST_BLIND_READ)
 
     def note(self, length: int) -> None:
         self._ample = min(max(_PAGE + length * 3 // 2, self._ample * 15 // 16), MESSAGE_BYTES)
@@ -244,15 +244,20 @@ class EntryReader:
 
     def _take_cached(self, key: bytes, source: Source, offset: int, room: int) -> int:
         """Takes one entry from the page cache. Returns the size of the read that holds it, or else 0."""
-        size = min(self._read_size.guess(room), room)
+        size = self._read_size.guess(room) if room > 0 else 0
         while (view := source.read_cached(offset, size)) and (form := self._decoder.form_of(view)):
             final = offset + len(view) == source.size
             encodings, rows, cols, data = kernels.scan_objects(view, (0,), form, final)
             if data:
-                self._batch.append(key, Packed(encodings[0], rows[0], cols[0], data[0]))
+                batch = self._batch
+                batch.keys.append(key)
+                batch.encodings += encodings
+                batch.rows += rows
+                batch.cols += cols
+                batch.data += data
                 self._read_size.note(len(data[0]))
                 return size
-            if size == room or len(view) < size:
+            if size >= room or len(view) < size:
                 break
             size = min(2 * size, room)
         return 0
@@ -271,14 +276,16 @@ class EntryReader:
             heads = file.read_ranges((offset, HEADER_BYTES) for offset in offsets)
         except KioError:
             return 0
-        taken = 0
+        rows, cols = [], []
         for head, offset in zip(heads, offsets, strict=True):
             if not (shape := kernels.scan_shape(head, file.size - offset)):
                 break
-            key = block.keys[i + taken]
-            self._batch.append(key, Packed(Encoding.NONE, *shape))
-            self._batch_bytes += len(key) + _ENTRY_OVERHEAD
-            taken += 1
+            rows.append(shape[0])
+            cols.append(shape[1])
+        taken = len(rows)
+        keys = block.keys[i : i + taken]
+        self._batch.extend(Batch("", keys, [Encoding.NONE] * taken, rows, cols, [b""] * taken))
+        self._batch_bytes += sum(map(len, keys)) + _ENTRY_OVERHEAD * taken
         self._scan_limit = 4 * taken + 1
         return taken
 

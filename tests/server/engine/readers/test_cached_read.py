@@ -10,6 +10,7 @@ import kio_client as kio
 from kio_client.core.backend import Detail
 from kio_client.core.batch import MESSAGE_BYTES
 from kio_client.tables.routing import open_table
+from kio_client.wire.channels import Channel
 from tests.support.archives import assert_same, matrices, write_table
 
 
@@ -93,3 +94,21 @@ def test_a_client_may_wait_for_ever(serve, tmp_path):
     options = kio.Options(silence_timeout=math.inf, retry_timeout=0)
     opened = kio.open(f"{serve(tmp_path).url}/x.ark", options=options)
     assert_same([(key, opened[key]) for key in table], table)
+
+
+def test_a_client_sends_few_gets_while_they_miss(serve, tmp_path, monkeypatch):
+    lines = write_table("x.ark", matrices(2, rows=20))
+    lines[1] = lines[1].replace("\n", "[0:9]\n")
+    (tmp_path / "x.scp").write_text("".join(lines))
+    opened = kio.open(f"{serve(tmp_path).url}/x.scp")
+    methods, ask = [], Channel.ask
+    monkeypatch.setattr(Channel, "ask", lambda *arguments: methods.append(arguments[1]) or ask(*arguments))
+
+    def gets(key, lookups):
+        methods.clear()
+        for _ in range(lookups):
+            opened[key]
+        return methods.count("Get")
+
+    assert gets("utt00001", 30) == 3
+    assert gets("utt00000", 12) == 10

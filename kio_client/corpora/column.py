@@ -22,7 +22,7 @@ _PRELOAD_KEYS = 1024
 
 class Column:
     def __init__(self, tables: Sequence[FieldTable], size: int) -> None:
-        """No row has a value until it is placed."""
+        """A row has no value until `place` gives it one."""
         self.tables = list(tables)
         self.owners = np.full(size, -1, np.int32)
         """For each row, which of the tables has its value, or -1."""

@@ -44,7 +44,7 @@ class Corpus:
         self.columns: dict[str, Column] = {}
         self.faults: dict[str, NDArray[np.bool_]] = {}
         self.rows = self._join(tables)
-        """One for each distinct key."""
+        """One row for each distinct key. Dataset takes these and `faults`, and then deletes both."""
         self._folder_of_row = next(iter(self.columns.values())).owners
         self.content = b"".join(table.content for each in tables.values() for table in each)
 
@@ -70,7 +70,7 @@ class Corpus:
         return KeyIndex(self.keys)
 
     def check_lengths(self, rows: Indices, actual: Sequence[int]) -> None:
-        """Raises DataError if a list that the lengths of `rows` came from is wrong about one."""
+        """Raises DataError if utt2num_frames or utt2dur disagrees with the `actual` length of a row."""
         if not any(self._length_files):
             return
         for place in np.flatnonzero(self.lengths[rows] != actual).tolist():

@@ -35,10 +35,10 @@ def gathered(kind: str, batches: Iterable[Batch]) -> Batch:
 class FieldTable(ABC):
     name: str
     kind: str
-    """Empty only if the table has no entry to tell it from."""
+    """It is empty only if no kind was named and the table has no entries."""
     keys: Strings
     content: bytes
-    """Equal for tables of equal content, wherever they lie."""
+    """A digest that is equal for tables of equal content, wherever they are stored."""
     cuts_rows = False
     """Whether `fetch` takes `Rows`."""
 
@@ -56,7 +56,7 @@ class FieldTable(ABC):
         )
 
     def sample_rate(self, position: int = 0) -> int:
-        """That of an entry of a table of waves."""
+        """The sample rate of one entry. The table must hold audio."""
         rate: int = SAMPLE_RATE.unpack_from(self.fetch(np.array([position]), [Rows(0, 1)]).data[0])[0]
         return rate
 
@@ -85,7 +85,7 @@ class StoredTable(FieldTable):
         return {**vars(self), "_opened": None}
 
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
-        # The batches of every rank are planned on these keys, so none can be left out any more.
+        # Every rank has planned its batches on these keys, so even a permissive table may not skip one.
         return gathered(self.kind, self._open().fetch(self.keys.take(positions), parts, detail))
 
     def lengths(self) -> Indices:

@@ -36,7 +36,7 @@ class Field:
     kind: str | None = None
     """None: detect it, as `kio.open` does."""
     per_frame: bool | None = None
-    """Whether it has an item for each frame of the features. None: it has if most lengths say so."""
+    """Whether it has an item for each frame of the features. None: guess it from the lengths."""
 
 
 def names(given: Specs, role: str) -> list[str]:

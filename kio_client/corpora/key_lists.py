@@ -23,7 +23,7 @@ def selected(strings: Strings, indices: Indices) -> Strings:
 
 
 def locate(wanted: Strings, among: Strings, index: KeyIndex) -> Indices:
-    """Where each of `wanted` first is in `among`, or -1. `index` is that of `among`."""
+    """The first position in `among` of each of `wanted`, or -1. `index` is the KeyIndex of `among`."""
     everything = np.arange(len(wanted))
     # The files of a sound data dir list the same keys in the same order.
     if not index.duplicates and wanted.blob == among.blob and np.array_equal(wanted.ends, among.ends):

@@ -78,7 +78,7 @@ class SegmentTable(FieldTable):
         return batch
 
     def lengths(self) -> Indices:
-        """From the times and one recording's rate, because a header behind a pipe costs a whole decode."""
+        """Uses the times and one recording's rate, since reading a pipe's header decodes all its audio."""
         used = self._lines["recording"][~self.orphans]
         rate = self._recordings.sample_rate(used[0]) if len(used) else 0
         start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))

@@ -1,4 +1,4 @@
-"""From rows of a corpus to examples and padded batches: fetch, check, transform, pad."""
+"""Makes examples and padded batches from rows of a corpus: it fetches, checks, transforms and pads."""
 
 from __future__ import annotations
 

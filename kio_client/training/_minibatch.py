@@ -146,10 +146,10 @@ def _allocate(
     return array
 
 
-def _shared(keys: list[str], traits: Sequence[Any], lengths: Sequence[int] | None, what: str) -> Any:
-    """The trait that all values have. Kaldi's empty matrix has no dimension, so empty values are ignored."""
-    holders = {trait: keys[row] for row, trait in enumerate(traits) if lengths is None or lengths[row]}
+def _shared(keys: list[str], values: Sequence[Any], lengths: Sequence[int] | None, what: str) -> Any:
+    """The value that all have. Kaldi's empty matrix has no dimension, so empty ones are ignored."""
+    holders = {value: keys[row] for row, value in enumerate(values) if lengths is None or lengths[row]}
     if len(holders) > 1:
-        found = " but ".join(f"{quoted(key)} has {trait}" for trait, key in list(holders.items())[:2])
+        found = " but ".join(f"{quoted(key)} has {value}" for value, key in list(holders.items())[:2])
         raise DataError(f"a batch needs one {what}: {found}")
-    return next(iter(holders), traits[0])
+    return next(iter(holders), values[0])

@@ -131,8 +131,8 @@ def _cut(capacities: Indices) -> Indices:
 def _sweeps(batches: int, seed: int, epoch: int) -> Indices:
     """The order in which to take batches that are sorted by length."""
     groups = -(-batches // _GROUP_BATCHES)
-    # An even number of sweeps ends where it began, so the epoch can end anywhere on that circle. It ends on
-    # the one group that may be short, which keeps the others in step with the ranks.
+    # An even number of sweeps returns to the length at which it began, so the order can be rotated. It is
+    # rotated to end on the one group that may be short, so that the other groups stay aligned with the steps.
     sweeps = max(_MIN_SWEEPS, batches // (2 * _SWEEP_BATCHES) * 2)
     last = draw("last", seed, epoch) % groups
     sizes = np.full(groups, _GROUP_BATCHES)

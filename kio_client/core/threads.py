@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kio_client.core import cancellation, forks
 
@@ -76,24 +76,19 @@ class Job:
 
     def _run(self, step: Callable[[], _T], future: asyncio.Future[_T]) -> None:
         try:
-            outcome = partial(_succeed, future, self._context.run(step))
+            outcome = partial(_resolve, future, future.set_result, self._context.run(step))
         except BaseException as error:
-            outcome = partial(_fail, future, error)
+            outcome = partial(_resolve, future, future.set_exception, error)
         self._running.release()
         with suppress(RuntimeError):  # the loop is closed
             future.get_loop().call_soon_threadsafe(outcome)
         del outcome, future  # an error's traceback holds this frame
 
 
-def _succeed(future: asyncio.Future[_T], result: _T) -> None:
+def _resolve(future: asyncio.Future[_T], setter: Callable[[Any], None], outcome: object) -> None:
     if not future.done():
-        future.set_result(result)
-
-
-def _fail(future: asyncio.Future[_T], error: BaseException) -> None:
-    if not future.done():
-        future.set_exception(error)
-        future.exception()  # or asyncio logs it, if nobody awaits the step any more
+        setter(outcome)
+        future.exception()  # or asyncio logs an error, if nobody awaits the step any more
 
 
 async def run(work: Callable[[], _T]) -> _T:

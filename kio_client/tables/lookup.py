@@ -64,10 +64,10 @@ class Table(Mapping[str, Any]):
         return sum(map(len, self._table.fetch([raw], (), detail, skip_missing=True))) > 0
 
     def __len__(self) -> int:
-        return sum(map(len, self._scan(Detail.KEYS))) if self._permissive else len(self._table)
+        return sum(map(len, self._table.scan(Detail.KEYS))) if self._permissive else len(self._table)
 
     def __iter__(self) -> Iterator[str]:
-        return (key for batch in self._scan(Detail.KEYS) for key in to_texts(batch.keys))
+        return (key for batch in self._table.scan(Detail.KEYS) for key in to_texts(batch.keys))
 
     def items(self) -> ItemsView[str, Any]:
         """Iterating streams the table, with no round trip for each key."""
@@ -78,7 +78,7 @@ class Table(Mapping[str, Any]):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of every value, from the headers alone. Ranges are honoured."""
-        pairs = [pair for batch in self._scan(Detail.SHAPES) for pair in shapes_of(batch)]
+        pairs = [pair for batch in self._table.scan(Detail.SHAPES) for pair in shapes_of(batch)]
         if len(shapes := dict(pairs)) < len(pairs):  # The lookup raises, and names both places.
             self.get_many([Counter(key for key, _ in pairs).most_common(1)[0][0]])
         return shapes
@@ -110,9 +110,6 @@ class Table(Mapping[str, Any]):
             raise UsageError(f"{', '.join(self._specs)}: the table is closed")
         return self._opened
 
-    def _scan(self, detail: Detail) -> Batches:
-        return self._table.scan(detail)
-
 
 def opened(table: Table) -> OpenTable:
     """The backend's table, for kio's own modules. Raises UsageError if it is closed."""
@@ -121,7 +118,7 @@ def opened(table: Table) -> OpenTable:
 
 def stream(table: Table) -> tuple[Batches, bool]:
     """The arguments of a Reader, sync or async, of all of the table's entries."""
-    return table._scan(Detail.VALUES), bool(table._kind)
+    return table._table.scan(Detail.VALUES), bool(table._kind)
 
 
 def shapes_of(batch: Batch) -> Iterator[tuple[str, tuple[int, ...]]]:

@@ -60,6 +60,9 @@ class _ActiveWaits:
     """The waits under way in this process, which a fork waits for and the watchdog thread times."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._changed = threading.Condition()
         self._waits: set[Wait] = set()
         self._resumable: weakref.WeakSet[Wait] = weakref.WeakSet()
@@ -113,7 +116,7 @@ class _ActiveWaits:
 @cache
 def guard_forks() -> None:
     """Call once a channel exists. That is when grpc registers its own hook, and the later hook runs first."""
-    forks.around_fork(lambda: _active.before_fork(), lambda: _active.after_fork())
+    forks.around_fork(_active.before_fork, _active.after_fork)
 
 
 def hold_forks() -> None:
@@ -121,10 +124,5 @@ def hold_forks() -> None:
     _active.no_fork_until = time.monotonic() + 3 * RECONNECT_MS / 1000
 
 
-def _renew() -> None:
-    global _active
-    _active = _ActiveWaits()
-
-
 _active = _ActiveWaits()
-forks.in_child(_renew)
+forks.in_child(_active.reset)

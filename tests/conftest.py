@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kio_server.engine.storage.files import Descriptor
+from tests.support.kernels import compiled, implementation, twin, uncompiled  # noqa: F401
 from tests.support.places import AsyncPlace, Place
 from tests.support.servers import Server
 

@@ -16,10 +16,10 @@ import numpy as np
 from kio_client.core.backend import Detail, OpenTable, Part, Rows
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.options import Options
+from kio_client.core.packed_layouts import SAMPLE_RATE
 from kio_client.corpora.key_lists import aligned, chunks, concatenated
 from kio_client.kernels import Strings
 from kio_client.tables.routing import fingerprint, open_table, read_batches
-from kio_client.values.unpacking import SAMPLE_RATE
 
 
 def gathered(kind: str, batches: Iterable[Batch]) -> Batch:

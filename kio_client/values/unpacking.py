@@ -20,8 +20,7 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.core.kinds import COMPRESSED, Kind, kind_named
-from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM
-from kio_client.core.packed_layouts import SAMPLE_RATE as SAMPLE_RATE
+from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM, SAMPLE_RATE
 from kio_client.values.types import HtkHeader, MatrixShape, WaveData, WaveInfo
 
 _GROUP_NUMBERS, _GROUP_VALUES = 16 << 10, 256

@@ -103,7 +103,8 @@ static void insert_all(Index *index, GrowingBytes *repeats) {
         }
         for (size_t i = 0; i < size; i++) {
             Slot *slot = probe(index, string_at(&index->strings, start + i), hashes[i]);
-            if (slot->row_plus_one) growing_write(repeats, (uint32_t[]){start + i, slot->row_plus_one - 1}, 8);
+            if (slot->row_plus_one)
+                growing_write(repeats, (uint32_t[]){start + i, slot->row_plus_one - 1}, 8);
             else *slot = (Slot){hashes[i], start + i + 1};
         }
     }

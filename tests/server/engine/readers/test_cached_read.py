@@ -13,6 +13,8 @@ from kio_client.tables.routing import open_table
 from kio_client.wire.channels import Channel
 from tests.support.archives import assert_same, matrices, write_table
 
+pytestmark = pytest.mark.usefixtures("compiled")  # a cached read takes only what a scan does
+
 
 @pytest.fixture(autouse=True)
 def in_a_cached_folder(page_cache, tmp_path, monkeypatch):

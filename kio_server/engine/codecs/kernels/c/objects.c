@@ -109,9 +109,10 @@ static bool read_bool(Cursor *cursor, Object *object) {
     return (PEEK(cursor, "T") || PEEK(cursor, "F")) && read_data(cursor, object, INT8, 1);
 }
 
-/* The header of an audio file can begin like a line of text. */
+/* The header of an audio file or of an FST can begin like a line of text. */
 static bool read_tokens(Cursor *cursor, Object *object) {
     if (PEEK(cursor, "RIFF") || PEEK(cursor, "RIFX") || PEEK(cursor, "NIST_1A")) return false;
+    if (PEEK(cursor, "\xd6\xfd\xb2\x7e")) return false;
     *object = (Object){.encoding = BYTES, .cols = 1, .data = cursor->at};
     while (read_word(cursor)) {
         object->rows++;

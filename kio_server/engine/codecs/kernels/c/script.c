@@ -102,7 +102,8 @@ static PyObject *scan(const uint8_t *text, size_t size) {
     PyObject *columns = PyList_New(0);
     for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
         if (!columns) free(outputs[i]->bytes);
-        else if (!list_push(columns, growing_close(outputs[i], PyByteArray_FromStringAndSize))) Py_CLEAR(columns);
+        else if (!list_push(columns, growing_close(outputs[i], PyByteArray_FromStringAndSize)))
+            Py_CLEAR(columns);
     }
     return Py_BuildValue("Ni", columns, line_count);
 }

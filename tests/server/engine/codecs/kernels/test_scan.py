@@ -129,6 +129,7 @@ def test_a_shape_needs_a_matrix_header_and_room_for_the_rest(form, stored, value
         (Form.INT32, b"k \0B" + count(1) + count(7)),
         (Form.FLOAT, b"k \0B" + count(1) + b"\1\7"),
         (Form.INT32_VECTOR, b"k \0B" + count(1) + count(1) + count(7)),
+        (Form.TOKEN, b"k \xd6\xfd\xb2\x7e\n"),
         (Form.TOKEN, b"k NIST_1A\n   1024\n"),
         (Form.TOKEN_VECTOR, b"k RIFF\n\1\0\0WAVE"),
         (Form.MATRIX, b"k  [ 1 ]\n"),

@@ -1,1 +1,0 @@
-from tests.support.kernels import compiled, implementation, twin, uncompiled  # noqa: F401

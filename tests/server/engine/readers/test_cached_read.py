@@ -102,7 +102,8 @@ def test_a_client_sends_few_gets_while_they_miss(serve, tmp_path, monkeypatch):
     lines = write_table("x.ark", matrices(2, rows=20))
     lines[1] = lines[1].replace("\n", "[0:9]\n")
     (tmp_path / "x.scp").write_text("".join(lines))
-    opened = kio.open(f"{serve(tmp_path).url}/x.scp")
+    server = serve(tmp_path, env={"KIO_KERNELS": ""})
+    opened = kio.open(f"{server.url}/x.scp")
     methods, ask = [], Channel.ask
     monkeypatch.setattr(Channel, "ask", lambda *arguments: methods.append(arguments[1]) or ask(*arguments))
 

@@ -78,3 +78,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.(?:py|pyi|c|proto)|/))`", (ROOT / "docs/architecture.md").read_text())
+    folders = ("kio_client", "kio_server", "proto", "tests", "fuzz", "benchmarks")
+    paths = [
+        f"{path}/" if path.is_dir() else str(path) for each in folders for path in (ROOT / each).glob("**/*")
+    ]
+    paths += [f"{ROOT / each}/" for each in folders]
+    assert len(named) > 30
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []

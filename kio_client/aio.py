@@ -12,6 +12,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, closing
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from kio_client.core import threads
@@ -76,7 +78,7 @@ async def save(
     )
 
 
-class Reader:
+class Reader(AbstractAsyncContextManager["Reader"]):
     """An async iterator over (key, value), with the promises of `kio.Reader`. It reads one batch ahead.
 
     A wait for an entry that is cancelled, as by a time-out, loses nothing: the next one gets that entry.
@@ -85,7 +87,10 @@ class Reader:
     def __init__(self, batches: Batches, cast: bool) -> None:
         self.skipped = 0
         """How many entries the `p` option has left out so far."""
-        self._prefetcher: threads.Prefetcher[_Unpacked] | None = threads.Prefetcher(_unpacked(batches, cast))
+        self._batches = _unpacked(batches, cast)
+        self._job = threads.Job()
+        self._pending: asyncio.Future[_Unpacked | None] | None = None
+        self._closed = False
         self._entries: Iterator[Entry] = iter(())
 
     def __aiter__(self) -> Reader:
@@ -93,34 +98,40 @@ class Reader:
 
     async def __anext__(self) -> Entry:
         while (entry := next(self._entries, None)) is None:
-            if (prefetcher := self._prefetcher) is None:
+            if self._closed:
                 raise UsageError("the reader is closed")
-            pending = prefetcher.pending()
+            pending = self._pending = self._pending or self._read_ahead()
             await asyncio.wait([pending])
-            if self._prefetcher is not None and pending is prefetcher.pending():  # or another task took it
+            if not self._closed and pending is self._pending:  # or another task took it
                 if (unpacked := pending.result()) is None:
                     raise StopAsyncIteration
                 self._entries = iter(unpacked[0])
                 self.skipped += unpacked[1]
-                prefetcher.advance()
+                self._pending = None  # so that the batch is not taken twice if the next step cannot start
+                self._pending = self._read_ahead()
         return entry
 
     async def close(self) -> None:
-        if self._prefetcher is not None:
-            self._prefetcher.close()
-        self._prefetcher, self._entries = None, iter(())
+        self._stop()
 
     aclose = close
-
-    async def __aenter__(self) -> Reader:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _read_ahead(self) -> asyncio.Future[_Unpacked | None]:
+        return self._job.start(partial(next, self._batches, None))
+
+    def _stop(self) -> None:
+        if not self._closed and self._batches.gi_frame is not None:  # type: ignore[attr-defined]
+            self._job.abandon(self._batches.close)
+        self._closed, self._pending, self._entries = True, None, iter(())
+
+    __del__ = _stop
+
 
 def _unpacked(batches: Batches, cast: bool) -> Generator[_Unpacked, None, None]:
-    try:
+    with closing(batches):
         for batch in batches:
             entries: list[Entry] = []
             try:
@@ -130,11 +141,9 @@ def _unpacked(batches: Batches, cast: bool) -> Generator[_Unpacked, None, None]:
                 yield entries, len(batch.skipped)
                 raise
             yield entries, len(batch.skipped)
-    finally:
-        batches.close()
 
 
-class Table:
+class Table(AbstractAsyncContextManager["Table"]):
     """As `kio.Table`, with whatever may wait awaited. `async for` gives the keys."""
 
     def __init__(self, table: lookup.Table) -> None:
@@ -175,14 +184,11 @@ class Table:
     async def close(self) -> None:
         self._table.close()
 
-    async def __aenter__(self) -> Table:
-        return self
-
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
 
-class Writer:
+class Writer(AbstractAsyncContextManager["Writer"]):
     """As `kio.Writer`, awaited. A call that is cancelled may still take effect, or may end the writer."""
 
     def __init__(self, writer: writing.Writer) -> None:
@@ -199,9 +205,6 @@ class Writer:
 
     async def abort(self) -> None:
         await threads.run(self._writer.abort)
-
-    async def __aenter__(self) -> Writer:
-        return self
 
     async def __aexit__(self, *error: Any) -> None:
         await threads.run(lambda: self._writer.__exit__(*error))

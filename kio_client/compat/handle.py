@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from types import TracebackType
 from typing import ClassVar, NoReturn, TypeVar
 
 from kio_client.core.errors import UsageError
@@ -15,19 +14,13 @@ _H = TypeVar("_H", bound="Handle")
 class Handle(ABC):
     _kind: ClassVar[Kind]
 
-    @property
-    @abstractmethod
-    def is_open(self) -> bool: ...
-
     @abstractmethod
     def close(self) -> None: ...
 
     def __enter__(self: _H) -> _H:
         return self
 
-    def __exit__(
-        self, error_type: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, trace: object) -> None:
         self.close()
 
     def _not_open(self) -> NoReturn:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from types import TracebackType
 from typing import Generic, TypeVar
 
 from numpy.typing import ArrayLike
@@ -49,9 +48,7 @@ class _WriterBase(Handle):
             self._finalizer.detach()
             self._buffer.commit()
 
-    def __exit__(
-        self, error_type: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, trace: object) -> None:
         if error_type and self._buffer:
             self._buffer.abort_on(error)
         self.close()

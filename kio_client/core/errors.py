@@ -17,6 +17,8 @@ KioError (RuntimeError)
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 _E = TypeVar("_E", bound="KioError")
@@ -96,3 +98,12 @@ def from_os_error(error: OSError, name: str) -> KioError:
         return MissingFileError(f"{name}: no such file or folder")
     cause = (error.strerror or str(error)).lower()
     return (AccessError if isinstance(error, PermissionError) else StorageError)(f"{name}: {cause}")
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Turns an OSError into the KioError for that file."""
+    try:
+        yield
+    except OSError as error:
+        raise from_os_error(error, name) from None

@@ -6,11 +6,11 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from kio_client.core import cancellation, forks
 
@@ -99,32 +99,3 @@ async def run(work: Callable[[], _T]) -> _T:
     except asyncio.CancelledError:
         job.abandon()
         raise
-
-
-class Prefetcher(Generic[_T]):
-    """A generator that runs in threads, one item ahead of its consumer. It must not yield None."""
-
-    def __init__(self, items: Generator[_T, None, None]) -> None:
-        self._items = items
-        self._job = Job()
-        self._pending: asyncio.Future[_T | None] | None = None
-        self._closed = False
-
-    def pending(self) -> asyncio.Future[_T | None]:
-        """The next item, or None at the end. The same future is returned until `advance` is called."""
-        if self._pending is None:
-            items = self._items
-            self._pending = self._job.start(lambda: next(items, None))
-        return self._pending
-
-    def advance(self) -> None:
-        self._pending = None
-        self.pending()
-
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            if self._items.gi_frame is not None:  # type: ignore[attr-defined]
-                self._job.abandon(self._items.close)
-
-    __del__ = close

@@ -11,16 +11,3 @@ from kio_client.kernels.dispatch import IMPLEMENTATION
 from kio_client.kernels.entry import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.kernels.expansion import expand
 from kio_client.kernels.strings import KeyIndex, Strings
-
-__all__ = [
-    "IMPLEMENTATION",
-    "SMALL_KINDS",
-    "EntryFields",
-    "KeyIndex",
-    "Strings",
-    "arrays",
-    "compress",
-    "expand",
-    "pack_small_entry",
-    "split",
-]

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from kio_client.core.batch import Buffer, Encoding
+from kio_client.core.batch import Buffer
+from kio_client.core.kinds import KINDS
 from kio_client.kernels import dispatch
 
 EntryFields = tuple[bytes, int, int, int, Buffer]
 """An entry's key, encoding, rows, cols and data."""
 
-SMALL_KINDS = {
-    "int32": (Encoding.INT32, 1),
-    "float": (Encoding.FLOAT32, 1),
-    "double": (Encoding.FLOAT64, 1),
-    "bool": (Encoding.INT8, 1),
-    "token": (Encoding.BYTES, 1),
-    "int32_pair_vector": (Encoding.INT32, 2),
-    "float_pair_vector": (Encoding.FLOAT32, 2),
-}
+_NAMES = ("int32", "float", "double", "bool", "token", "int32_pair_vector", "float_pair_vector")
+SMALL_KINDS = {name: (KINDS[name].encodings[0], KINDS[name].rank or 1) for name in _NAMES}
 """The kinds that `pack_small_entry` takes, each with its encoding and its cols."""
 
 

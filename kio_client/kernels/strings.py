@@ -82,20 +82,15 @@ class KeyIndex:
     """Finds the row of a key. Its hash is seeded at random, so no file can be made to collide."""
 
     def __init__(self, strings: Strings) -> None:
-        self._table = _hashed(strings)
+        table = _hashed(strings)
+        self.find = table.find
+        """Takes a sequence of keys, and returns the first row of each, or -1."""
+        self.nbytes = table.nbytes
+        """The size of the index, without its strings."""
         self.duplicates: dict[int, int] = {}
         """For each key that is repeated, its first row and its second."""
-        for row, first in self._table.repeats.tolist():
+        for row, first in table.repeats.tolist():
             self.duplicates.setdefault(first, row)
-
-    def find(self, keys: Sequence[bytes]) -> list[int]:
-        """The first row of each key, or -1."""
-        return self._table.find(keys)
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the index, without its strings."""
-        return self._table.nbytes
 
 
 def interned(strings: Strings) -> tuple[Strings, NDArray[np.int32]]:

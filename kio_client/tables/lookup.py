@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from contextlib import AbstractContextManager
 from typing import Any
 
 from kio_client.core.backend import Batches, Detail, OpenTable
@@ -26,7 +27,7 @@ def open(rspecifier: Specifiers, kind: str | None = None, *, options: Options | 
     return Table(listed(rspecifier), kind or "", options)
 
 
-class Table(Mapping[str, Any]):
+class Table(Mapping[str, Any], AbstractContextManager["Table"]):
     """A read-only mapping from keys to values; `open` makes one.
 
     It is pinned to the version of its files: if they change, it raises ChangedError. Threads and forked
@@ -85,9 +86,6 @@ class Table(Mapping[str, Any]):
 
     def close(self) -> None:
         self._opened = None
-
-    def __enter__(self) -> Table:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
 
@@ -62,7 +63,7 @@ def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
     batch.data.clear()  # so that the next read can have the same memory
 
 
-class Reader:
+class Reader(AbstractContextManager["Reader"]):
     """An iterator over (key, value); `read` makes one. Threads that share it each get whole entries.
 
     Its end means success: once it has raised an error, it raises that again. Closing it, leaving its `with`
@@ -101,9 +102,6 @@ class Reader:
         """If another thread is waiting for an entry, this waits with it."""
         with self._lock:
             self._end(UsageError("the reader is closed"))
-
-    def __enter__(self) -> Reader:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

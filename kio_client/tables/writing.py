@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from types import TracebackType
+from contextlib import AbstractContextManager
 
 from kio_client.core.batch import Batch
 from kio_client.core.keys import checked
@@ -60,7 +60,7 @@ def save(
         sink.abort()
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """A table being written; `create` makes one. Threads may share it, but a forked child may not use it.
 
     Only `flush` and `close` publish. An exception in its `with` block drops what is not yet published.
@@ -100,12 +100,7 @@ class Writer:
         """Ends the writer and drops what is not yet published. Does nothing after `close`."""
         self._buffer.abort()
 
-    def __enter__(self) -> Writer:
-        return self
-
-    def __exit__(
-        self, error_type: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, trace: object) -> None:
         if error_type is None:
             self.close()
         else:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from kio_client.core import cancellation, forks, threads
-from kio_client.core.errors import AccessError, KioError, LimitError, UsageError, from_os_error
+from kio_client.core.errors import AccessError, KioError, LimitError, UsageError, naming
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
 from kio_client.wire import messages
@@ -211,10 +211,8 @@ def _credentials(options: Options) -> grpc.ChannelCredentials:
 
 
 def _pem(path: str | os.PathLike[str] | None) -> bytes | None:
-    try:
+    with naming(str(path)):
         return Path(path).read_bytes() if path else None
-    except OSError as error:
-        raise from_os_error(error, str(path)) from None
 
 
 def _leave_to_parent() -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from kio_client.core.errors import UsageError, from_os_error
+from kio_client.core.errors import UsageError, naming
 from kio_client.values.types import WaveData
 
 _MOST_COLUMNS = 2000
@@ -38,12 +38,9 @@ def draw(path: str, title: str, kind: str, value: Any) -> None:
         axes.plot(value, linewidth=1, drawstyle="steps-mid", marker="." if len(value) < 50 else "")
         axes.set(xlabel="index", ylabel="value")
     figure.suptitle(title, parse_math=False)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # a key may be in a script that the font lacks
-            figure.savefig(path, format="png", dpi=100)
-    except OSError as error:
-        raise from_os_error(error, path) from None
+    with naming(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a key may be in a script that the font lacks
+        figure.savefig(path, format="png", dpi=100)
 
 
 def _wave(figure: Figure, wave: WaveData) -> None:

@@ -60,24 +60,6 @@ class ServeSettings:
     """The file that was read, if any."""
 
 
-_LIMIT_HELP = {
-    "max_entry_bytes": "Of one entry.",
-    "max_key_bytes": "Of one key.",
-    "max_line_bytes": "Of one line of a script.",
-    "max_expanded_bytes": "Of one gzipped file, once expanded.",
-    "max_index_bytes": "Of all cached indexes together.",
-    "max_recording_bytes": "Of all cached outputs of commands together.",
-    "max_commands": "Pipelines that run at once.",
-    "max_command_seconds": "Of one pipeline.",
-    "max_command_bytes": "Of one pipeline's output.",
-    "max_request_keys": "In one request.",
-    "max_request_bytes": "Of one message from a client.",
-    "max_streams": "Calls at once. Further clients back off.",
-    "max_inflight_bytes": "Of all large entries on their way. Further clients back off.",
-    "max_stall_seconds": "How long a silent client keeps bytes in flight that others wait for.",
-}
-
-
 class Setting(NamedTuple):
     name: str
     type: SettingType
@@ -114,7 +96,7 @@ def _table() -> Iterable[Setting]:
             yield Setting(each.name, default=each.default, **each.metadata)
     for each in fields(Limits):
         type = {"bytes": types.SIZE, "seconds": types.SECONDS}.get(each.name.rpartition("_")[2], types.COUNT)
-        yield Setting(each.name, type, each.default, _LIMIT_HELP.get(each.name, ""))
+        yield Setting(each.name, type, each.default, each.metadata["help"])
 
 
 TABLE = {setting.name: setting for setting in _table()}

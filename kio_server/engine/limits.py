@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from kio_client.core.errors import LimitError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
+def _limit(default: float, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     """The defaults are a server's. Each field is set by the flag of its name, such as --max-entry-bytes."""
 
-    max_entry_bytes: int = 2 * GIB
-    max_key_bytes: int = 4 * KIB
-    max_line_bytes: int = 1 * MIB
-    """Of a script."""
-    max_expanded_bytes: int = 256 * GIB
-    """Of one gzipped file."""
-    max_index_bytes: int = 4 * GIB
-    """Of all cached indexes together."""
-    max_recording_bytes: int = 1 * GIB
-    """Of all cached outputs of commands together."""
-    max_commands: int = 16
-    """Running at once."""
-    max_command_seconds: float = 300.0
-    max_command_bytes: int = 2 * GIB
-    max_request_keys: int = 1_000_000
-    max_request_bytes: int = 64 * MIB
-    max_streams: int = 1024
-    max_inflight_bytes: int = 8 * GIB
-    """Of all that calls have reserved through `memory`."""
-    max_stall_seconds: float = 10.0
-    """For a silent client to keep bytes in flight that others wait for."""
+    max_entry_bytes: int = _limit(2 * GIB, "Of one entry.")
+    max_key_bytes: int = _limit(4 * KIB, "Of one key.")
+    max_line_bytes: int = _limit(1 * MIB, "Of one line of a script.")
+    max_expanded_bytes: int = _limit(256 * GIB, "Of one gzipped file, once expanded.")
+    max_index_bytes: int = _limit(4 * GIB, "Of all cached indexes together.")
+    max_recording_bytes: int = _limit(1 * GIB, "Of all cached outputs of commands together.")
+    max_commands: int = _limit(16, "Pipelines that run at once.")
+    max_command_seconds: float = _limit(300.0, "Of one pipeline.")
+    max_command_bytes: int = _limit(2 * GIB, "Of one pipeline's output.")
+    max_request_keys: int = _limit(1_000_000, "In one request.")
+    max_request_bytes: int = _limit(64 * MIB, "Of one message from a client.")
+    max_streams: int = _limit(1024, "Calls at once. Further clients back off.")
+    max_inflight_bytes: int = _limit(8 * GIB, "Of all large entries on their way. Further clients back off.")
+    max_stall_seconds: float = _limit(10.0, "How long a silent client keeps bytes that others wait for.")
 
     def enforce(self, limit: str, amount: float, what: str) -> None:
         """Raises LimitError if `amount` is past the field called `limit`."""

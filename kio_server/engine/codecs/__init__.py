@@ -7,22 +7,3 @@ from kio_server.engine.codecs.detection import detect, is_object
 from kio_server.engine.codecs.encodings import plain, plain_size, sample_rate
 from kio_server.engine.codecs.ranges import Bounds, Range, crop, segment_bounds
 from kio_server.engine.codecs.registry import codec_for
-
-__all__ = [
-    "Bounds",
-    "Compressed",
-    "Incomplete",
-    "Pcm",
-    "Range",
-    "Window",
-    "codec_for",
-    "crop",
-    "detect",
-    "is_object",
-    "is_wave",
-    "plain",
-    "plain_size",
-    "sample_rate",
-    "segment_bounds",
-    "wave_layout",
-]

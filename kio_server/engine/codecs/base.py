@@ -13,6 +13,11 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from kio_client.core.batch import Batch, Buffer, Packed
+from kio_client.core.errors import BadValueError, UsageError
+from kio_client.core.kinds import Kind
+from kio_client.core.packed_layouts import packed_size
+
+MAX_COUNT = 2**31 - 1
 
 
 class Window(NamedTuple):
@@ -56,8 +61,12 @@ class Head(NamedTuple):
 
 
 class Codec(ABC):
-    form: int = 0
-    """The `kernels.Form` that scans runs of this codec's objects in bulk; 0 for none."""
+    """The codec of one row of the table of kinds. A subclass writes the modes that its kind has."""
+
+    def __init__(self, kind: Kind, form: int = 0) -> None:
+        """`form` is the `kernels.Form` that scans runs of the kind's objects in bulk, or 0 for none."""
+        self.kind = kind
+        self.form = form
 
     @abstractmethod
     def decode(self, window: Window) -> tuple[Packed, int]:
@@ -71,10 +80,52 @@ class Codec(ABC):
         value, length = self.decode(window)
         return Head(value.encoding, value.rows, value.cols, length)
 
-    @abstractmethod
     def encode(self, value: Packed, text: bool) -> list[Buffer]:
-        """The object's bytes in pieces, binary marker included. The value keeps its encoding."""
+        """The object's bytes in pieces, binary marker included. The value keeps its encoding.
+
+        Raises BadValueError for a value that is not well formed, and UsageError for a mode the kind lacks.
+        """
+        if self.kind.writable:
+            check_packed(self.kind, value)
+            self._check(value)
+        return self._text(value) if text and self.kind.writable else self._binary(value)
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
         """Each value's object, made in bulk. After None, the caller uses `encode` on each value."""
         return None
+
+    def _is_uniform(self, batch: Batch) -> bool:
+        """Whether the values are all of one encoding, and each would pass `check_packed`."""
+        try:
+            for rows, cols, size in set(zip(batch.rows, batch.cols, map(len, batch.data), strict=True)):
+                check_packed(self.kind, Packed(batch.encodings[0], rows, cols, bytes(size)))
+        except BadValueError:
+            return False
+        return len(set(batch.encodings)) == 1
+
+    def _check(self, value: Packed) -> None:  # noqa: B027 (most kinds have nothing more to check)
+        """Raises BadValueError for what the bytes hold. `check_packed` has passed."""
+
+    def _binary(self, value: Packed) -> list[Buffer]:
+        raise UsageError(f"{self.kind.name} can only be read")
+
+    def _text(self, value: Packed) -> list[Buffer]:
+        raise UsageError(f"{self.kind.name} has no text form; leave out the `t` option")
+
+
+def malformed(kind: Kind, cause: str) -> BadValueError:
+    return BadValueError(f"cannot store this {kind.name}: {cause}")
+
+
+def check_packed(kind: Kind, value: Packed) -> None:
+    """Raises BadValueError unless the kind, the encoding, the shape and the byte count agree."""
+    encoding, rows, cols, data = value
+    if encoding not in kind.encodings:
+        raise malformed(kind, f"its encoding must be {' or '.join(e.name for e in kind.encodings)}")
+    if not (0 <= cols <= MAX_COUNT and 0 <= rows <= (len(data) if kind.name == "blob" else MAX_COUNT)):
+        raise malformed(kind, f"{rows:,} x {cols:,} is past what the format can count")
+    if (kind.rank < 2 and cols != 1) or (kind.rank == 0 and rows != 1):
+        raise malformed(kind, f"it cannot be {rows:,} x {cols:,}")
+    size = packed_size(encoding, rows, cols)
+    if size is not None and size != len(data):
+        raise malformed(kind, f"{rows:,} x {cols:,} takes {size:,} bytes, but it has {len(data):,}")

@@ -1,4 +1,4 @@
-"""Checks that packed values are well formed, and expands them for a request that says `plain`."""
+"""Turns packed values into numbers, and expands them for a request that says `plain`."""
 
 from __future__ import annotations
 
@@ -10,30 +10,10 @@ from numpy.typing import NDArray
 from kio_client import kernels
 from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
-from kio_client.core.errors import BadValueError, UsageError
-from kio_client.core.kinds import COMPRESSED, Kind
-from kio_client.core.packed_layouts import DTYPES, HTK_HEADER, SAMPLE_RATE, packed_size
+from kio_client.core.errors import UsageError
+from kio_client.core.kinds import COMPRESSED
+from kio_client.core.packed_layouts import DTYPES, HTK_HEADER, SAMPLE_RATE
 from kio_server.engine.codecs.binary import flat, untagged
-
-MAX_COUNT = 2**31 - 1
-
-
-def malformed(kind: Kind, cause: str) -> BadValueError:
-    return BadValueError(f"cannot store this {kind.name}: {cause}")
-
-
-def check_packed(kind: Kind, value: Packed) -> None:
-    """Raises BadValueError unless the kind, the encoding, the shape and the byte count agree."""
-    encoding, rows, cols, data = value
-    if encoding not in kind.encodings:
-        raise malformed(kind, f"its encoding must be {' or '.join(e.name for e in kind.encodings)}")
-    if not (0 <= cols <= MAX_COUNT and 0 <= rows <= (len(data) if kind.name == "blob" else MAX_COUNT)):
-        raise malformed(kind, f"{rows:,} x {cols:,} is past what the format can count")
-    if (kind.rank < 2 and cols != 1) or (kind.rank == 0 and rows != 1):
-        raise malformed(kind, f"it cannot be {rows:,} x {cols:,}")
-    size = packed_size(encoding, rows, cols)
-    if size is not None and size != len(data):
-        raise malformed(kind, f"{rows:,} x {cols:,} takes {size:,} bytes, but it has {len(data):,}")
 
 
 def array_of(value: Packed) -> NDArray[Any]:

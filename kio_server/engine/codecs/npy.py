@@ -14,9 +14,8 @@ from kio_client.core.batch import Packed
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import Kind
 from kio_client.core.packed_layouts import DTYPES
-from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.base import MAX_COUNT, Head, Window
 from kio_server.engine.codecs.binary import flat, need, stored, wrapped
-from kio_server.engine.codecs.encodings import MAX_COUNT
 from kio_server.engine.codecs.markers import NPY, NPY_FILE, PICKLE, Marker, marker_in, mismatch, misread
 
 MARKERS = (NPY, NPY_FILE)

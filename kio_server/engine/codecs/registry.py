@@ -1,12 +1,11 @@
-"""The codec of each kind."""
+"""The codec of each kind, and the form in which the scan kernels take its objects."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from kio_client.core.kinds import KINDS, Kind, kind_named
+from kio_client.core.kinds import KINDS, kind_named
 from kio_server.engine.codecs.audio.waves import WaveCodec, WaveInfoCodec
 from kio_server.engine.codecs.base import Codec
+from kio_server.engine.codecs.kernels import Form
 from kio_server.engine.codecs.kinds.blobs import BlobCodec
 from kio_server.engine.codecs.kinds.gauss_post import GaussPostCodec
 from kio_server.engine.codecs.kinds.htk import HtkCodec
@@ -16,32 +15,32 @@ from kio_server.engine.codecs.kinds.scalars import BoolCodec, NumberCodec
 from kio_server.engine.codecs.kinds.tokens import TokenCodec
 from kio_server.engine.codecs.kinds.vectors import FloatVectorCodec, IntVectorCodec
 
-_CLASSES: dict[str, Callable[[Kind], Codec]] = {
-    "float_matrix": MatrixCodec,
-    "double_matrix": MatrixCodec,
-    "compressed_matrix": MatrixCodec,
-    "htk_matrix": HtkCodec,
-    "matrix_shape": ShapeCodec,
-    "float_vector": FloatVectorCodec,
-    "double_vector": FloatVectorCodec,
-    "int32_vector": IntVectorCodec,
-    "int8_vector": IntVectorCodec,
-    "int32_vector_vector": RaggedCodec,
-    "int32_pair_vector": PairsCodec,
-    "float_pair_vector": PairsCodec,
-    "int32": NumberCodec,
-    "float": NumberCodec,
-    "double": NumberCodec,
-    "bool": BoolCodec,
-    "token": TokenCodec,
-    "token_vector": TokenCodec,
-    "posterior": PosteriorCodec,
-    "gauss_post": GaussPostCodec,
-    "wave": WaveCodec,
-    "wave_info": WaveInfoCodec,
-    "blob": BlobCodec,
+_ROWS: dict[str, tuple[type[Codec], Form]] = {
+    "float_matrix": (MatrixCodec, Form.MATRIX),
+    "double_matrix": (MatrixCodec, Form.MATRIX),
+    "compressed_matrix": (MatrixCodec, Form.MATRIX),
+    "htk_matrix": (HtkCodec, Form.NONE),
+    "matrix_shape": (ShapeCodec, Form.NONE),
+    "float_vector": (FloatVectorCodec, Form.VECTOR),
+    "double_vector": (FloatVectorCodec, Form.VECTOR),
+    "int32_vector": (IntVectorCodec, Form.INT32_VECTOR),
+    "int8_vector": (IntVectorCodec, Form.INT8_VECTOR),
+    "int32_vector_vector": (RaggedCodec, Form.RAGGED),
+    "int32_pair_vector": (PairsCodec, Form.INT32_PAIRS),
+    "float_pair_vector": (PairsCodec, Form.FLOAT_PAIRS),
+    "int32": (NumberCodec, Form.INT32),
+    "float": (NumberCodec, Form.FLOAT),
+    "double": (NumberCodec, Form.DOUBLE),
+    "bool": (BoolCodec, Form.BOOL),
+    "token": (TokenCodec, Form.TOKEN),
+    "token_vector": (TokenCodec, Form.TOKEN_VECTOR),
+    "posterior": (PosteriorCodec, Form.POSTERIOR),
+    "gauss_post": (GaussPostCodec, Form.NONE),
+    "wave": (WaveCodec, Form.NONE),
+    "wave_info": (WaveInfoCodec, Form.NONE),
+    "blob": (BlobCodec, Form.BLOB),
 }
-_CODECS = {name: _CLASSES[name](kind) for name, kind in KINDS.items()}
+_CODECS = {name: codec(KINDS[name], form) for name, (codec, form) in _ROWS.items()}
 
 
 def codec_for(kind: str) -> Codec:

@@ -114,7 +114,9 @@ class Decoder:
         if self.detail is not Detail.VALUES:
             head = self._measure(window)
             return Packed(Encoding.NONE, head.rows, head.cols), head.length
-        return _decode(self._codec_of(window), window)
+        value, length = self._codec_of(window).decode(window)
+        window.require(length)
+        return value, length
 
     def read(self, windows: Windows, offset: int | None, cut: Cut, wanted: int) -> tuple[Packed, int]:
         """As `whole`, for the object at `offset`, or for the only one of the input."""
@@ -196,9 +198,3 @@ def _check_alone(windows: Windows, offset: int, length: int) -> None:
             f"more text follows the object, from byte {offset + length}. "
             "If this is a table, read it with `read` or `open`, as ark:"
         )
-
-
-def _decode(codec: Codec, window: Window) -> tuple[Packed, int]:
-    value, length = codec.decode(window)
-    window.require(length)
-    return value, length

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterable
 
-from kio_client.core.errors import from_os_error
+from kio_client.core.errors import naming
 from kio_server.engine.storage.files import Descriptor
 from kio_server.engine.storage.sources import Slice, Source, Stream
 
@@ -21,7 +21,7 @@ class Spool(Source):
         self._descriptor: Descriptor | None = None
 
     def append(self, data: bytes) -> None:
-        try:
+        with naming(self.name):
             if self._descriptor is None:
                 with tempfile.TemporaryFile() as file:
                     self._descriptor = Descriptor(os.dup(file.fileno()))
@@ -29,8 +29,6 @@ class Spool(Source):
                 written = os.pwrite(self._descriptor.number, data, self.size)
                 self.size += written
                 data = data[written:]
-        except OSError as error:
-            raise from_os_error(error, self.name) from None
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
         return [self._descriptor.read(*each) if self._descriptor else b"" for each in ranges]

@@ -7,7 +7,7 @@ import select
 import zlib
 
 from kio_client.core import cancellation
-from kio_client.core.errors import DataError, UsageError, from_os_error
+from kio_client.core.errors import DataError, UsageError, naming
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.files import Descriptor
 from kio_server.engine.storage.sources import GZIP_MAGIC, Input, Stream
@@ -27,11 +27,9 @@ class DescriptorStream(Stream):
     def read(self, size: int) -> bytes:
         if os.getpid() != self._pid or self._descriptor is None:
             raise UsageError(f"{self.name} can be read only once, and only by the process that opened it")
-        try:
+        with naming(self.name):
             wait_for(self._descriptor.number, select.POLLIN)
             return os.read(self._descriptor.number, size)
-        except OSError as error:
-            raise from_os_error(error, self.name) from None
 
     def close(self) -> None:
         self._descriptor = None

@@ -10,5 +10,3 @@ pairs         replacing an archive and its script together, and recovering from 
 """
 
 from kio_server.engine.writers.sink import create
-
-__all__ = ["create"]

@@ -97,9 +97,6 @@ class TargetClaim:
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=self._folder.number)
 
-    def sweep(self) -> None:
-        self.remove(self.note, self.new, self.spare, self.old)
-
     def sync(self) -> None:
         """Makes the folder's renames durable."""
         sync(self._folder)

@@ -54,9 +54,6 @@ class DescriptorOutput(Output):
     def _sync(self) -> None:
         sync(self._descriptor)
 
-    def _publish(self, final: bool) -> None:
-        """Its reader has every byte already."""
-
 
 class PipeOutput(Output):
     """Unless it is published for good, the command is killed: a clean end would pass for a whole table."""
@@ -75,9 +72,6 @@ class PipeOutput(Output):
         except BrokenPipeError:
             pipeline.finish()
             raise pipeline.failure("ended before it had read all its input") from None
-
-    def _sync(self) -> None:
-        """The command's files are its own affair."""
 
     def _publish(self, final: bool) -> None:
         if final:

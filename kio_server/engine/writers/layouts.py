@@ -62,16 +62,10 @@ class SingleObject(_OneOutput):
 
 class ArchiveOnly(_OneOutput):
     def write(self, batch: Batch) -> None:
-        self._append(batch)
-
-    def _append(self, batch: Batch) -> list[int]:
-        """Returns the size of each value."""
-        pieces, sizes = self._encoder.entries(batch)
-        self._output.write(pieces)
-        return sizes
+        self._output.write(self._encoder.entries(batch)[0])
 
 
-class ArchiveWithScript(ArchiveOnly):
+class ArchiveWithScript(_OneOutput):
     def __init__(self, site: Site, encoder: Encoder, ark: str, scp: str) -> None:
         _check_pair(site, ark, scp)
         super().__init__(site, encoder, ark)
@@ -86,8 +80,10 @@ class ArchiveWithScript(ArchiveOnly):
         """Lines for a pipe, whose reader would follow them at once, into an archive that is not there yet."""
 
     def write(self, batch: Batch) -> None:
+        pieces, sizes = self._encoder.entries(batch)
+        self._output.write(pieces)
         name, offset, lines = self._name, self._offset, []
-        for key, size in zip(batch.keys, self._append(batch), strict=True):
+        for key, size in zip(batch.keys, sizes, strict=True):
             offset += len(key) + 1
             lines.append(b"%s %s:%d\n" % (key, name, offset))
             offset += size

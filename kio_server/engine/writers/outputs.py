@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from kio_client.core.batch import Buffer
-from kio_client.core.errors import from_os_error
+from kio_client.core.errors import naming
 from kio_server.engine.storage.streams import GZIP_FRAMING
 
 _MOST_PIECES = 1024
@@ -55,20 +54,11 @@ class Output(ABC):
     @abstractmethod
     def _write(self, pieces: Sequence[Buffer]) -> None: ...
 
-    @abstractmethod
-    def _sync(self) -> None: ...
+    def _sync(self) -> None:  # noqa: B027
+        """A pipe has nothing to make durable."""
 
-    @abstractmethod
-    def _publish(self, final: bool) -> None: ...
-
-
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Turns an OSError into the KioError for that file."""
-    try:
-        yield
-    except OSError as error:
-        raise from_os_error(error, name) from None
+    def _publish(self, final: bool) -> None:  # noqa: B027
+        """The reader of a descriptor has every byte already."""
 
 
 def write_all(number: int, pieces: Sequence[Buffer], wait: Callable[[], None] | None = None) -> None:

@@ -16,10 +16,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kio_client.core.errors import DataError
+from kio_client.core.errors import DataError, naming
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.writers.claims import TargetClaim, sync
-from kio_server.engine.writers.outputs import naming, write_all
+from kio_server.engine.writers.outputs import write_all
 
 _NOTE_VERSION = 1
 _LONGEST_NOTE = 1 << 16

@@ -14,12 +14,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from kio_client.core.batch import Buffer
-from kio_client.core.errors import AccessError, BusyError, ChangedError, KioError, UsageError
+from kio_client.core.errors import AccessError, BusyError, ChangedError, KioError, UsageError, naming
 from kio_server.engine.storage.close_on_fork import CloseOnFork
 from kio_server.engine.storage.files import Stamp, stamp_of
 from kio_server.engine.writers import pairs
 from kio_server.engine.writers.claims import TargetClaim, sync
-from kio_server.engine.writers.outputs import Output, naming, write_all
+from kio_server.engine.writers.outputs import Output, write_all
 
 _COPY_BYTES = 1 << 20
 
@@ -113,7 +113,7 @@ class StagedFile(Output):
 
     def _clean_up(self) -> None:
         pairs.recover(self.claim)
-        self.claim.sweep()
+        self.claim.remove(self.claim.note, self.claim.new, self.claim.spare, self.claim.old)
 
     def _create_empty(self) -> _HiddenCopy:
         """An empty file with the target's permissions, and its owner as far as we may give it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from kio_client.core.errors import AccessError, MissingFileError, UsageError
+from kio_client.core.errors import AccessError, MissingFileError, UsageError, naming
 from kio_client.core.keys import to_bytes
 from kio_client.core.specifiers import is_url
 from kio_server.engine.storage.filenames import Filename, parse_output
@@ -13,7 +13,7 @@ from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input
 from kio_server.engine.writers.claims import TargetClaim
 from kio_server.engine.writers.in_place import DescriptorOutput, PipeOutput
-from kio_server.engine.writers.outputs import Output, naming
+from kio_server.engine.writers.outputs import Output
 from kio_server.engine.writers.staged import StagedFile
 
 # Even where these lead to a regular file, the shell that redirected them holds it open: it must stay.

@@ -10,10 +10,9 @@ from kio_client.core.errors import DataError
 from kio_client.core.packed_layouts import AUDIO_INFO
 from kio_server.engine.codecs.audio import flac, sphere, wav
 from kio_server.engine.codecs.audio.pcm import THE_WAVE, Pcm
-from kio_server.engine.codecs.base import Head, Incomplete, Window
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.codecs.binary import need, wrapped
 from kio_server.engine.codecs.encodings import sample_rate
-from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_in, marker_of, mismatch, misread
 from kio_server.engine.codecs.ranges import Bounds
 
@@ -93,7 +92,7 @@ def _describe(window: Window) -> tuple[Head, bytes]:
     return head, AUDIO_INFO.pack(sample_rate(value), info.width if info else 4, 0)
 
 
-class WaveCodec(KindCodec):
+class WaveCodec(Codec):
     """`Head.start` is never set, because packed audio begins with its rate. See `wave_layout`."""
 
     def decode(self, window: Window) -> tuple[Packed, int]:
@@ -112,7 +111,7 @@ class WaveCodec(KindCodec):
         return wav.encode(value)
 
 
-class WaveInfoCodec(KindCodec):
+class WaveInfoCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
         head, info = _describe(window)
         return Packed(E.AUDIO_INFO, head.rows, head.cols, info), head.length

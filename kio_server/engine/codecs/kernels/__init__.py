@@ -3,15 +3,3 @@
 from kio_server.engine.codecs.kernels.numbers import format_numbers, parse_numbers
 from kio_server.engine.codecs.kernels.scan import Form, Scan, scan_archive, scan_objects, scan_shape
 from kio_server.engine.codecs.kernels.script import ScriptColumns, scan_script
-
-__all__ = [
-    "Form",
-    "Scan",
-    "ScriptColumns",
-    "format_numbers",
-    "parse_numbers",
-    "scan_archive",
-    "scan_objects",
-    "scan_script",
-    "scan_shape",
-]

@@ -6,13 +6,12 @@ from abc import abstractmethod
 
 from kio_client.core.batch import Packed
 from kio_server.engine.codecs import npy
-from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.base import Codec, Head, Window
 from kio_server.engine.codecs.binary import stored
-from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import Marker, marker_of
 
 
-class ArrayCodec(KindCodec):
+class ArrayCodec(Codec):
     what: str
 
     def decode(self, window: Window) -> tuple[Packed, int]:

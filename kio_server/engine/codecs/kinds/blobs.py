@@ -7,20 +7,15 @@ import struct
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
-from kio_server.engine.codecs import kernels
-from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.base import Codec, Head, Window, malformed
 from kio_server.engine.codecs.binary import need, stored
-from kio_server.engine.codecs.encodings import malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import BLOB, marker_of, mismatch, misread
 
 _SIZE = struct.Struct("<q")
 _START = len(BLOB.prefix) + _SIZE.size
 
 
-class BlobCodec(KindCodec):
-    form = kernels.Form.BLOB
-
+class BlobCodec(Codec):
     def measure(self, window: Window) -> Head:
         marker = marker_of(window)
         if marker is not BLOB:

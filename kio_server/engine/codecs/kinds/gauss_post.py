@@ -13,10 +13,8 @@ from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
 from kio_server.engine.codecs import text
-from kio_server.engine.codecs.base import Window
+from kio_server.engine.codecs.base import MAX_COUNT, Codec, Window, malformed
 from kio_server.engine.codecs.binary import FIRST_ITEM, TAGGED, check_end, count_at, counted, need_more
-from kio_server.engine.codecs.encodings import MAX_COUNT, malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.kinds.lists import counts_of
 from kio_server.engine.codecs.markers import BINARY, WORD, marker_of, mismatch, misread
 
@@ -95,7 +93,7 @@ def _parse(window: Window) -> tuple[Packed, int]:
     return _packed(counts, heads, [text.numbers(b" ".join(words), "<f4", _KIND).tobytes()]), length
 
 
-class GaussPostCodec(KindCodec):
+class GaussPostCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
         marker = marker_of(window)
         if marker and marker is not WORD:

@@ -8,10 +8,8 @@ from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
 from kio_client.core.packed_layouts import HTK_HEADER
-from kio_server.engine.codecs.base import Head, Incomplete, Window
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window, malformed
 from kio_server.engine.codecs.binary import need, stored
-from kio_server.engine.codecs.encodings import malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
 from kio_server.engine.codecs.markers import marker_in, mismatch, misread
 
 _WHAT = "the HTK matrix"
@@ -26,7 +24,7 @@ def _holds_floats(sample_kind: int) -> bool:
     return (sample_kind & 63) not in _INTEGER_KINDS and not sample_kind & _REFUSED_FLAGS
 
 
-class HtkCodec(KindCodec):
+class HtkCodec(Codec):
     def measure(self, window: Window) -> Head:
         marker = marker_in(window.view)
         if marker and window.final and len(window.view) < HTK_HEADER.size:

@@ -9,13 +9,13 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.batch import Batch, Buffer, Encoding, Packed
+from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import Kind
 from kio_client.core.packed_layouts import DTYPES
 from kio_client.kernels import split
-from kio_server.engine.codecs import kernels, text
-from kio_server.engine.codecs.base import Window
+from kio_server.engine.codecs import text
+from kio_server.engine.codecs.base import Codec, Window, malformed
 from kio_server.engine.codecs.binary import (
     FIRST_ITEM,
     TAGGED,
@@ -28,8 +28,7 @@ from kio_server.engine.codecs.binary import (
     tagged,
     untagged,
 )
-from kio_server.engine.codecs.encodings import array_of, malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.encodings import array_of
 from kio_server.engine.codecs.markers import BINARY, WORD, marker_of, mismatch, misread
 
 _WHAT = "the list"
@@ -47,7 +46,7 @@ def counts_of(kind: Kind, value: Packed) -> tuple[int, ...]:
     return struct.unpack_from(f"<{value.rows}I", value.data)
 
 
-class _ListCodec(KindCodec):
+class _ListCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
         marker = marker_of(window)
         if marker is None:
@@ -73,11 +72,6 @@ class _ListCodec(KindCodec):
 
 
 class PairsCodec(_ListCodec):
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
-        whole = kind.encodings[0] == Encoding.INT32
-        self.form = kernels.Form.INT32_PAIRS if whole else kernels.Form.FLOAT_PAIRS
-
     def _read(self, window: Window, rows: int) -> tuple[Packed, int]:
         length = FIRST_ITEM + rows * 2 * TAGGED.size
         return Packed(self.kind.encodings[0], rows, 2, self._words(window, length)), length
@@ -190,7 +184,6 @@ class _NestedCodec(_ListCodec):
 
 
 class RaggedCodec(_NestedCodec):
-    form = kernels.Form.RAGGED
     width = 1
 
     def _parse(self, line: bytes) -> Packed:
@@ -206,7 +199,6 @@ class RaggedCodec(_NestedCodec):
 
 
 class PosteriorCodec(_NestedCodec):
-    form = kernels.Form.POSTERIOR
     width = 2
 
     def _parse(self, line: bytes) -> Packed:

@@ -10,10 +10,9 @@ from kio_client.core.errors import DataError
 from kio_client.core.kinds import COMPRESSED, KINDS, Kind
 from kio_client.core.packed_layouts import COMPRESSED_HEADER, DTYPES, packed_size
 from kio_server.engine.codecs import kernels, markers, text
-from kio_server.engine.codecs.base import Head, Incomplete, Window
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window, malformed
 from kio_server.engine.codecs.binary import TAGGED, count_at, counted, flat, need
-from kio_server.engine.codecs.encodings import array_of, malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.encodings import array_of
 from kio_server.engine.codecs.kinds.arrays import ArrayCodec
 from kio_server.engine.codecs.markers import Marker, mismatch
 
@@ -30,7 +29,6 @@ _STRAY = bytes(4)
 
 
 class MatrixCodec(ArrayCodec):
-    form = kernels.Form.MATRIX
     what = "the matrix"
 
     def _head(self, window: Window, marker: Marker) -> Head:
@@ -91,9 +89,9 @@ def _past_stray(window: Window, length: int) -> int:
     return length
 
 
-class ShapeCodec(KindCodec):
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
+class ShapeCodec(Codec):
+    def __init__(self, kind: Kind, form: int) -> None:
+        super().__init__(kind, form)
         # Doubles, so that no text matrix overflows.
         self._matrix = MatrixCodec(Kind(kind.name, 2, KINDS["double_matrix"].encodings))
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
-from kio_client.core.kinds import Kind
 from kio_client.core.packed_layouts import DTYPES
 from kio_server.engine.codecs import kernels, text
-from kio_server.engine.codecs.base import Head, Incomplete, Window
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window, malformed
 from kio_server.engine.codecs.binary import check_end, flat, stored
-from kio_server.engine.codecs.encodings import array_of, malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs.encodings import array_of
 from kio_server.engine.codecs.markers import (
     BINARY,
     DOUBLE,
@@ -24,21 +22,14 @@ from kio_server.engine.codecs.markers import (
     misread,
 )
 
+_INTEGERS = {WORD: Head(E.INT32, 1, 1, len(WORD.prefix) + 4, len(WORD.prefix))}
+_REALS = {
+    WORD: Head(E.FLOAT32, 1, 1, len(WORD.prefix) + 4, len(WORD.prefix)),
+    DOUBLE: Head(E.FLOAT64, 1, 1, len(DOUBLE.prefix) + 8, len(DOUBLE.prefix)),
+}
 
-class NumberCodec(KindCodec):
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
-        start = len(WORD.prefix)
-        if kind.encodings[0] == E.INT32:
-            self.form = kernels.Form.INT32
-            self._heads = {WORD: Head(E.INT32, 1, 1, start + 4, start)}
-        else:
-            self.form = kernels.Form.FLOAT if kind.encodings[0] == E.FLOAT32 else kernels.Form.DOUBLE
-            self._heads = {
-                WORD: Head(E.FLOAT32, 1, 1, start + 4, start),
-                DOUBLE: Head(E.FLOAT64, 1, 1, start + 8, start),
-            }
 
+class NumberCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
         name = self.kind.name
         marker = marker_of(window)
@@ -49,10 +40,10 @@ class NumberCodec(KindCodec):
             if len(numbers) != 1 or text.has_rows(body):
                 raise misread("a list" if len(numbers) else "no number", name)
             return Packed(encoding, 1, 1, flat(numbers)), length
-        if marker not in self._heads:
+        if not (head := (_INTEGERS if name == "int32" else _REALS).get(marker)):
             raise mismatch(marker, name)
-        check_end(window, self._heads[marker].length, name)
-        return stored(window, self._heads[marker], "the number")
+        check_end(window, head.length, name)
+        return stored(window, head, "the number")
 
     def encode_all(self, batch: Batch, text: bool) -> list[bytes] | None:
         if not self._is_uniform(batch):
@@ -86,8 +77,7 @@ def _is_false(window: Window) -> bool:
     return head not in tagged
 
 
-class BoolCodec(KindCodec):
-    form = kernels.Form.BOOL
+class BoolCodec(Codec):
     _LETTERS = b"F", b"T"
 
     def decode(self, window: Window) -> tuple[Packed, int]:

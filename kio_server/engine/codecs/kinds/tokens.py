@@ -5,21 +5,14 @@ from __future__ import annotations
 from kio_client.core.batch import Batch, Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.keys import WORD_BYTES, checked
-from kio_client.core.kinds import Kind
-from kio_server.engine.codecs import kernels, text
-from kio_server.engine.codecs.base import Window
-from kio_server.engine.codecs.encodings import malformed
-from kio_server.engine.codecs.kind_codec import KindCodec
+from kio_server.engine.codecs import text
+from kio_server.engine.codecs.base import Codec, Window, malformed
 from kio_server.engine.codecs.markers import marker_in, mismatch, misread
 
 _LEGAL = WORD_BYTES + b" "
 
 
-class TokenCodec(KindCodec):
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
-        self.form = kernels.Form.TOKEN_VECTOR if kind.rank else kernels.Form.TOKEN
-
+class TokenCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
         # Not marker_of: `N` and `RIFF` are whole words, however much they look like a marker that was cut.
         marker = marker_in(window.view)

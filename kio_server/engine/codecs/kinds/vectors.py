@@ -9,7 +9,7 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.kinds import Kind
 from kio_client.core.packed_layouts import DTYPES
 from kio_server.engine.codecs import kernels, text
-from kio_server.engine.codecs.base import Head, Window
+from kio_server.engine.codecs.base import Head, Window, malformed
 from kio_server.engine.codecs.binary import (
     FIRST_ITEM,
     TAGGED,
@@ -22,7 +22,7 @@ from kio_server.engine.codecs.binary import (
     tagged,
     untagged,
 )
-from kio_server.engine.codecs.encodings import array_of, malformed
+from kio_server.engine.codecs.encodings import array_of
 from kio_server.engine.codecs.kinds.arrays import ArrayCodec
 from kio_server.engine.codecs.markers import BINARY, DV, FV, WORD, Marker, mismatch, misread
 
@@ -39,8 +39,6 @@ class _VectorCodec(ArrayCodec):
 
 
 class FloatVectorCodec(_VectorCodec):
-    form = kernels.Form.VECTOR
-
     def _head(self, window: Window, marker: Marker) -> Head:
         if marker not in (FV, DV):
             raise mismatch(marker, self.kind.name)
@@ -65,11 +63,9 @@ class FloatVectorCodec(_VectorCodec):
 class IntVectorCodec(_VectorCodec):
     """`Head.start` is never set for a tagged vector: its bytes are data only once their tags are checked."""
 
-    def __init__(self, kind: Kind) -> None:
-        super().__init__(kind)
-        wide = kind.encodings[0] == E.INT32
-        self.form = kernels.Form.INT32_VECTOR if wide else kernels.Form.INT8_VECTOR
-        self._encoding, self._size = (E.TAGGED_INT32, 4) if wide else (E.INT8, 1)
+    def __init__(self, kind: Kind, form: int) -> None:
+        super().__init__(kind, form)
+        self._encoding, self._size = (E.TAGGED_INT32, 4) if kind.encodings[0] == E.INT32 else (E.INT8, 1)
 
     def _head(self, window: Window, marker: Marker) -> Head:
         if marker is not WORD:

@@ -44,6 +44,8 @@ class Detail(IntEnum):
     VALUES = 0
     SHAPES = 1
     KEYS = 2
+    DECODED = 3
+    """Values, with samples in place of compressed audio files. Only the engine takes this."""
 
 
 class Rows(NamedTuple):
@@ -59,6 +61,8 @@ class Segment(NamedTuple):
     start: float
     end: float | None = None
     channel: int | None = None
+    rows: Rows | None = None
+    """Only these samples of the stretch, counted from its first."""
 
 
 Part = Rows | Segment | None

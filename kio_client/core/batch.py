@@ -49,6 +49,7 @@ class Encoding(IntEnum):
     RAGGED_INT32 = 14
     POSTERIOR = 15
     GAUSS_POST = 16
+    AUDIO_FILE = 17
 
 
 class Packed(NamedTuple):

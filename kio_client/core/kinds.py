@@ -54,7 +54,7 @@ KINDS = {
         Kind("token_vector", 1, (E.BYTES,)),
         Kind("posterior", 1, (E.POSTERIOR,)),
         Kind("gauss_post", 1, (E.GAUSS_POST,)),
-        Kind("wave", 2, (E.AUDIO_INT16, E.AUDIO_FLOAT32), text=False),
+        Kind("wave", 2, (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_FILE), text=False),
         Kind("wave_info", 2, (E.AUDIO_INFO,), text=False, writable=False),
         Kind("blob", 1, (E.BYTES,), text=False),
     )

@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kio_client.core.batch import Encoding as E
+from kio_client.core.batch import Packed
+from kio_client.core.errors import DataError
 
 COMPRESSED_HEADER = struct.Struct("<8sii")
 """The least value and the span, as the bytes of two floats so that a copy keeps their bits; rows; cols."""
@@ -18,6 +21,8 @@ HTK_HEADER = struct.Struct(">iihH")
 SAMPLE_RATE = struct.Struct("<I")
 AUDIO_INFO = struct.Struct("<III")
 """The sample rate, the bytes of one stored sample, and whether it is big-endian."""
+AUDIO_FILE_HEADER = struct.Struct("<III")
+"""The sample rate, the bytes of one decoded sample, and the length of the place that follows."""
 POSTERIOR_ITEM = struct.Struct("<if")
 
 DTYPES: Mapping[int, str] = {E.FLOAT32: "<f4", E.FLOAT64: "<f8", E.INT32: "<i4", E.INT8: "i1"}
@@ -43,3 +48,16 @@ def packed_size(encoding: int, rows: int, cols: int) -> int | None:
         header, item = GRIDS[encoding]
         return header + rows * cols * item.itemsize
     return None
+
+
+def grid_of(value: Packed) -> NDArray[Any]:
+    """A view of the items of a value in one of the GRIDS, shaped (rows, cols). Raises if it is malformed."""
+    encoding, rows, cols, data = value
+    if encoding not in GRIDS or min(rows, cols) < 0 or len(data) != packed_size(encoding, rows, cols):
+        raise malformed()
+    start, dtype = GRIDS[encoding]
+    return np.ndarray((rows, cols), dtype, data, start)
+
+
+def malformed() -> DataError:
+    return DataError("the packed value's bytes do not agree with its shape")

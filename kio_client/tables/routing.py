@@ -25,6 +25,7 @@ from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options, with_environment
 from kio_client.core.specifiers import PathLike, WriteSpecifier, as_text, is_url, parse_read, parse_url
 from kio_client.tables.joined import JoinedTable, split_versions
+from kio_client.tables.permissive import PermissiveTable, skipping_damage
 from kio_client.wire.remote import RemoteBackend
 
 Specifiers = PathLike | Iterable[PathLike]
@@ -40,7 +41,7 @@ def read_batches(
     def batches() -> Batches:
         for backend, table in tables:
             with closing(backend.read(table, detail)) as some:
-                yield from some
+                yield from skipping_damage(some) if table.permissive else some
 
     return batches()
 
@@ -48,9 +49,9 @@ def read_batches(
 def open_table(specs: Specifiers, kind: str, options: Options | None, version: bytes = b"") -> OpenTable:
     tables = route_tables(specs, kind, options)
     if len(tables) == 1:
-        return tables[0][0].open(tables[0][1], version)
+        return _open(*tables[0], version)
     versions = split_versions(version) if version else [b""] * len(tables)
-    opened = [backend.open(table, each) for (backend, table), each in zip(tables, versions, strict=True)]
+    opened = [_open(*table, each) for table, each in zip(tables, versions, strict=True)]
     return JoinedTable(opened, [table.path for _, table in tables])
 
 
@@ -97,6 +98,11 @@ def route_tables(specs: Specifiers, kind: str, options: Options | None) -> list[
         backend, name = _route(path, options)
         tables.append((backend, TableRef(container, name, kind and kind_named(kind).name, permissive)))
     return tables
+
+
+def _open(backend: Backend, table: TableRef, version: bytes) -> OpenTable:
+    opened = backend.open(table, version)
+    return PermissiveTable(opened) if table.permissive else opened
 
 
 def _route(path: str, options: Options | None) -> tuple[Backend, str]:

@@ -20,7 +20,8 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.core.kinds import COMPRESSED, Kind, kind_named
-from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM, SAMPLE_RATE
+from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM, grid_of, malformed
+from kio_client.values.audio import samples_of
 from kio_client.values.types import HtkHeader, MatrixShape, WaveData, WaveInfo
 
 _GROUP_NUMBERS, _GROUP_VALUES = 16 << 10, 256
@@ -43,7 +44,8 @@ def unpack(batch: Batch, cast: bool) -> Iterator[Any]:
             try:
                 yield unpack_one(kind, packed, cast)
             except DataError as error:
-                raise (located(error, f"key {quoted(key)}") if key else error) from None
+                has_place = packed.encoding == E.AUDIO_FILE
+                raise (located(error, f"key {quoted(key)}") if key and not has_place else error) from None
 
 
 def group_size(batch: Batch) -> int:
@@ -67,13 +69,14 @@ def unpack_into(value: Packed, out: NDArray[Any]) -> None:
     Raises DataError if the value is malformed.
     """
     encoding, rows, cols, data = value
-    audio = encoding in (E.AUDIO_INT16, E.AUDIO_FLOAT32)
+    audio = encoding in (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_FILE)
     shape = (cols, rows) if audio else (rows, cols)
     if out.shape != shape and [n for n in out.shape if n != 1] != [n for n in shape if n != 1]:
         raise UsageError(f"a value of shape {shape} does not fit a place of shape {out.shape}")
-    if encoding in GRIDS and encoding not in COMPRESSED and encoding != E.TAGGED_INT32:
-        numbers = _stored(value)
-        out[...] = (numbers.T if audio else numbers).reshape(out.shape)
+    if audio:
+        out[...] = samples_of(value)[1].T.reshape(out.shape)
+    elif encoding in GRIDS and encoding not in COMPRESSED and encoding != E.TAGGED_INT32:
+        out[...] = grid_of(value).reshape(out.shape)
     elif encoding in COMPRESSED and out.flags.c_contiguous and out.dtype == np.float32:
         kernels.expand(encoding, data, out.reshape(shape))
     else:
@@ -90,15 +93,7 @@ def _values(batch: Batch, kind: Kind, cast: bool) -> Iterable[Any]:
 
 def _require(sound: bool) -> None:
     if not sound:
-        raise DataError("the packed value's bytes do not agree with its shape")
-
-
-def _stored(value: Packed) -> NDArray[Any]:
-    """A view of the numbers of a value, shaped (rows, cols)."""
-    encoding, rows, cols, data = value
-    start, dtype = GRIDS[encoding]
-    _require(rows >= 0 and cols >= 0 and len(data) == start + rows * cols * dtype.itemsize)
-    return np.ndarray((rows, cols), dtype, data, start)
+        raise malformed()
 
 
 def _arrays(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
@@ -159,15 +154,16 @@ def _shapes(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
 
 
 def _htk_matrix(value: Packed) -> tuple[NDArray[np.float32], HtkHeader]:
-    matrix = _stored(value).astype(np.float32)
+    matrix = grid_of(value).astype(np.float32)
     header = HtkHeader(*HTK_HEADER.unpack_from(value.data))
     _require(header.num_samples == value.rows and header.sample_size == 4 * value.cols)
     return matrix, header
 
 
 def _wave(value: Packed) -> WaveData:
-    samples = _stored(value).T.astype(np.float32, order="C")
-    return WaveData._owning(float(SAMPLE_RATE.unpack_from(value.data)[0]), samples)
+    rate, samples = samples_of(value)
+    is_view = value.encoding != E.AUDIO_FILE
+    return WaveData._owning(float(rate), samples.T.astype(np.float32, order="C", copy=is_view))
 
 
 def _wave_info(value: Packed) -> WaveInfo:

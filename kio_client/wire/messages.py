@@ -55,7 +55,10 @@ def part_to_wire(part: Part) -> pb.Part:
         if isinstance(part, Rows):
             return pb.Part(rows=pb.Rows(start=part.start, stop=part.stop))
         if isinstance(part, Segment):
-            return pb.Part(segment=pb.Segment(start=part.start, end=part.end, channel=part.channel))
+            rows = part_to_wire(part.rows).rows if part.rows else None
+            return pb.Part(
+                segment=pb.Segment(start=part.start, end=part.end, channel=part.channel, rows=rows)
+            )
     except ValueError:
         raise UsageError(f"{part} has a negative number") from None
     return pb.Part()
@@ -70,6 +73,7 @@ def part_from_wire(part: pb.Part) -> Part:
             segment.start,
             segment.end if segment.HasField("end") else None,
             segment.channel if segment.HasField("channel") else None,
+            Rows(segment.rows.start, segment.rows.stop) if segment.HasField("rows") else None,
         )
     return None
 

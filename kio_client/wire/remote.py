@@ -16,6 +16,7 @@ from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel
 from kio_client.wire.replicas import Replicas
+from kio_client.wire.segment_rows import with_rows_cut
 from kio_client.wire.uploads import Upload
 
 _KEYS_IN_A_REQUEST = 100_000
@@ -50,7 +51,9 @@ class RemoteBackend:
         return RemoteTable(self._replicas, table, version or description.version, description)
 
     def load(self, path: str, kind: str) -> Batch:
-        request = pb.LoadRequest(path=to_bytes(path), kind=messages.kind_to_wire(kind)).SerializeToString()
+        request = pb.LoadRequest(
+            path=to_bytes(path), kind=messages.kind_to_wire(kind), audio_files=True
+        ).SerializeToString()
 
         def attempt(channel: Channel) -> Generator[list[Batch], None, None]:
             yield list(_receive(channel, "Load", request))
@@ -131,11 +134,12 @@ class RemoteTable:
                 keys=keys[some],
                 parts=map(messages.part_to_wire, parts[some]),
                 skip_missing=skip_missing,
+                audio_files=True,
                 detail=detail,  # type: ignore[arg-type]
             )
             small = len(keys) <= FEW_KEYS and not parts
             attempt = partial(self._get, request) if small else partial(_continued, "Fetch", request)
-            yield from self._replicas.run(attempt, pinned=True)
+            yield from with_rows_cut(self._replicas.run(attempt, pinned=True), keys[some], parts[some])
 
     def scan(self, detail: Detail) -> Batches:
         return _scan(self._replicas, self._table, detail, indexed=True)
@@ -156,7 +160,7 @@ class RemoteTable:
 
 def _scan(replicas: Replicas, table: pb.Table, detail: Detail, indexed: bool) -> Batches:
     if detail is Detail.VALUES:
-        attempt = partial(_continued, "Read", pb.ReadRequest(table=table, indexed=indexed))
+        attempt = partial(_continued, "Read", pb.ReadRequest(table=table, indexed=indexed, audio_files=True))
     else:
         request = pb.ListRequest(table=table, shapes=detail is Detail.SHAPES, indexed=indexed)
         attempt = partial(_continued, "List", request)

@@ -52,6 +52,7 @@ class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ENCODING_RAGGED_INT32: _ClassVar[Encoding]
     ENCODING_POSTERIOR: _ClassVar[Encoding]
     ENCODING_GAUSS_POST: _ClassVar[Encoding]
+    ENCODING_AUDIO_FILE: _ClassVar[Encoding]
 
 class Container(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -104,6 +105,7 @@ ENCODING_HTK: Encoding
 ENCODING_RAGGED_INT32: Encoding
 ENCODING_POSTERIOR: Encoding
 ENCODING_GAUSS_POST: Encoding
+ENCODING_AUDIO_FILE: Encoding
 CONTAINER_ARK: Container
 CONTAINER_SCP: Container
 DETAIL_VALUES: Detail
@@ -165,19 +167,21 @@ class Error(_message.Message):
     def __init__(self, type: _Optional[str] = ..., message: _Optional[bytes] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("table", "cursor", "plain", "indexed")
+    __slots__ = ("table", "cursor", "plain", "indexed", "audio_files")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     PLAIN_FIELD_NUMBER: _ClassVar[int]
     INDEXED_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_FILES_FIELD_NUMBER: _ClassVar[int]
     table: Table
     cursor: bytes
     plain: bool
     indexed: bool
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., cursor: _Optional[bytes] = ..., plain: bool = ..., indexed: bool = ...) -> None: ...
+    audio_files: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., cursor: _Optional[bytes] = ..., plain: bool = ..., indexed: bool = ..., audio_files: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("table", "keys", "parts", "plain", "skip_missing", "detail", "cursor")
+    __slots__ = ("table", "keys", "parts", "plain", "skip_missing", "detail", "cursor", "audio_files")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +189,7 @@ class FetchRequest(_message.Message):
     SKIP_MISSING_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_FILES_FIELD_NUMBER: _ClassVar[int]
     table: Table
     keys: _containers.RepeatedScalarFieldContainer[bytes]
     parts: _containers.RepeatedCompositeFieldContainer[Part]
@@ -192,7 +197,8 @@ class FetchRequest(_message.Message):
     skip_missing: bool
     detail: Detail
     cursor: bytes
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., keys: _Optional[_Iterable[bytes]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., plain: bool = ..., skip_missing: bool = ..., detail: _Optional[_Union[Detail, str]] = ..., cursor: _Optional[bytes] = ...) -> None: ...
+    audio_files: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., keys: _Optional[_Iterable[bytes]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., plain: bool = ..., skip_missing: bool = ..., detail: _Optional[_Union[Detail, str]] = ..., cursor: _Optional[bytes] = ..., audio_files: bool = ...) -> None: ...
 
 class Part(_message.Message):
     __slots__ = ("rows", "segment")
@@ -211,14 +217,16 @@ class Rows(_message.Message):
     def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
 
 class Segment(_message.Message):
-    __slots__ = ("start", "end", "channel")
+    __slots__ = ("start", "end", "channel", "rows")
     START_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     start: float
     end: float
     channel: int
-    def __init__(self, start: _Optional[float] = ..., end: _Optional[float] = ..., channel: _Optional[int] = ...) -> None: ...
+    rows: Rows
+    def __init__(self, start: _Optional[float] = ..., end: _Optional[float] = ..., channel: _Optional[int] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ...) -> None: ...
 
 class ListRequest(_message.Message):
     __slots__ = ("table", "cursor", "shapes", "indexed")
@@ -251,14 +259,16 @@ class Description(_message.Message):
     def __init__(self, version: _Optional[bytes] = ..., entries: _Optional[int] = ..., stored_bytes: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
-    __slots__ = ("path", "kind", "plain")
+    __slots__ = ("path", "kind", "plain", "audio_files")
     PATH_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PLAIN_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_FILES_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     kind: Kind
     plain: bool
-    def __init__(self, path: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., plain: bool = ...) -> None: ...
+    audio_files: bool
+    def __init__(self, path: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., plain: bool = ..., audio_files: bool = ...) -> None: ...
 
 class BrowseRequest(_message.Message):
     __slots__ = ("path",)

@@ -21,13 +21,13 @@ from kio_server.engine.verify import inspection
 Messages = Generator[Batch | bytes, None, None]
 
 _FILES_IN_A_MESSAGE = 4096
-_DETAILS = {detail.value: detail for detail in Detail}
+_DETAILS = {detail.value: detail for detail in (Detail.VALUES, Detail.SHAPES, Detail.KEYS)}
 
 
 def read(site: Site, tables: TableCache, request: pb.ReadRequest) -> Messages:
     table = _table(site, tables, request.table, request.cursor)
     entries = table.scan if request.indexed else table.stream
-    yield from _as_asked(entries(Detail.VALUES, request.cursor), request.plain)
+    yield from _as_asked(entries(_values_for(request), request.cursor), request.plain)
 
 
 def list_keys(site: Site, tables: TableCache, request: pb.ListRequest) -> Messages:
@@ -43,9 +43,8 @@ def fetch(site: Site, tables: TableCache, request: pb.FetchRequest) -> Messages:
     site.limits.enforce("max_request_keys", count, f"a request for {count:,} keys")
     table = _table(site, tables, request.table, request.cursor)
     parts = [messages.part_from_wire(part) for part in request.parts]
-    entries = table.fetch(
-        request.keys[:], parts, Detail(request.detail), request.skip_missing, request.cursor
-    )
+    detail = _DETAILS[request.detail] or _values_for(request)
+    entries = table.fetch(request.keys[:], parts, detail, request.skip_missing, request.cursor)
     yield from _as_asked(entries, request.plain)
 
 
@@ -77,7 +76,9 @@ def inspect(site: Site, tables: TableCache, request: pb.InspectRequest) -> Messa
 
 
 def load(site: Site, tables: TableCache, request: pb.LoadRequest) -> Messages:
-    batch = load_object.load(site, to_text(request.path), messages.kind_from_wire(request.kind))
+    batch = load_object.load(
+        site, to_text(request.path), messages.kind_from_wire(request.kind), _values_for(request)
+    )
     yield _plain(batch) if request.plain else batch
 
 
@@ -90,6 +91,10 @@ def browse(site: Site, tables: TableCache, request: pb.BrowseRequest) -> Message
 
 def _table(site: Site, tables: TableCache, table: pb.Table, cursor: bytes) -> PinnedTable:
     return tables.table(site, messages.table_from_wire(table), table.version or version_in(cursor))
+
+
+def _values_for(request: pb.ReadRequest | pb.FetchRequest | pb.LoadRequest) -> Detail:
+    return Detail.VALUES if request.audio_files and not request.plain else Detail.DECODED
 
 
 def _as_asked(entries: Batches, plain: bool) -> Messages:

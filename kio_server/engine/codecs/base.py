@@ -28,6 +28,8 @@ class Window(NamedTuple):
     """The object has the input to itself, so it may run to the end."""
     limit: int = 1 << 40
     """The most bytes that a value may expand to, where its stored size does not bound it, as with FLAC."""
+    piped: bool = False
+    """The input is all that a program wrote, which could not go back to put true lengths in a header."""
 
     @property
     def final(self) -> bool:

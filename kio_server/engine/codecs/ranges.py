@@ -109,7 +109,7 @@ class Range(NamedTuple):
 
 def segment_bounds(segment: Segment, rate: int, samples: int, channels: int) -> Bounds:
     """The block that extract-segments cuts. Raises DataError if it is empty or lies outside the recording."""
-    start, end, channel = segment
+    start, end, channel, rows = segment
     duration = samples / rate
     if end is None or end == -1:
         end = duration
@@ -125,11 +125,10 @@ def segment_bounds(segment: Segment, rate: int, samples: int, channels: int) -> 
     first, stop = int(start * rate + 0.5), min(int(max(end, 0) * rate + 0.5), samples)
     if first >= stop:
         raise DataError(f"{name} has no samples")
-    if channel is None:
-        return Bounds(first, stop, 0, channels)
-    if not 0 <= channel < channels:
+    if channel is not None and not 0 <= channel < channels:
         raise DataError(f"{name} is on channel {channel}, but the recording has channels 0 to {channels - 1}")
-    return Bounds(first, stop, channel, channel + 1)
+    bounds = Bounds(first, stop, *((0, channels) if channel is None else (channel, channel + 1)))
+    return bounds.narrowed(rows) if rows else bounds
 
 
 def crop(value: Packed, bounds: Bounds) -> Packed:

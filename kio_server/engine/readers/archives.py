@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kio_client.core.backend import Detail
-from kio_client.core.batch import BATCH_BYTES, Batch, Buffer, Packed, Skipped
+from kio_client.core.batch import BATCH_BYTES, Batch, Buffer, Encoding, Packed, Skipped
 from kio_client.core.errors import DataError, KioError, is_skippable, located
 from kio_client.core.keys import quoted
+from kio_client.values.audio import placed
 from kio_server.engine import codecs
 from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
@@ -137,6 +138,8 @@ class Archive:
         value, self._last_length = self._decoder.whole(window)
         if self._on_entry:
             self._on_entry(self._key, self._blank, self._offset, window.view[: self._last_length], value)
+        if value.encoding == Encoding.AUDIO_FILE:
+            value = placed(value, f"{self._windows.name}, byte {self._offset}, key {quoted(self._key)}")
         self._batch.append(self._key, value)
         if self._decoder.detail is not Detail.VALUES:
             self._starts.append(self._offset)

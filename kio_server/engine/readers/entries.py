@@ -17,7 +17,8 @@ from kio_client.core import cancellation
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import BATCH_BYTES, MESSAGE_BYTES, Batch, Encoding, Packed, Skipped
 from kio_client.core.errors import KioError, is_skippable, located
-from kio_client.core.keys import to_text
+from kio_client.core.keys import quoted, to_text
+from kio_client.values.audio import decoded, placed
 from kio_server.engine import codecs
 from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
@@ -320,8 +321,11 @@ class EntryReader:
         except KioError as error:
             if not isinstance(block.catalog, ScriptCatalog) or str(error).startswith(windows.name):
                 raise
-            raise located(error, windows.name if offset < 0 else f"{windows.name}, byte {offset}") from None
+            raise located(error, _file_place(windows, offset)) from None
         self._note(length, block.room[i])
+        if value.encoding == Encoding.AUDIO_FILE:
+            file = f": {_file_place(windows, offset)}" if isinstance(block.catalog, ScriptCatalog) else ""
+            return placed(value, f"{block.catalog.place(block.rows[i])}, key {quoted(block.keys[i])}{file}")
         # A view of a few rows would keep a large read alive, and the batch's size would not count it.
         return value if cut == WHOLE else value._replace(data=bytes(value.data))
 
@@ -338,7 +342,7 @@ class EntryReader:
     def _load_url(self, url: str, cut: Cut) -> Packed:
         batch = self._site.load_url(url, self._decoder.kind if self._decoder.settled else "")
         self._decoder.settle(batch.kind)
-        value = next(batch.values())
+        value = decoded(next(batch.values()))
         value = value if cut == WHOLE else cut.apply(batch.kind, value)
         return (
             value if self._decoder.detail is Detail.VALUES else Packed(Encoding.NONE, value.rows, value.cols)
@@ -348,3 +352,7 @@ class EntryReader:
         self._read_size.note(length)
         self._last_length = length
         self._dense = room <= 2 * length + _CHEAP_BYTES
+
+
+def _file_place(windows: Windows, offset: int) -> str:
+    return windows.name if offset < 0 else f"{windows.name}, byte {offset}"

@@ -62,7 +62,8 @@ class Decoder:
     """Reads the objects of one call. With no kind given, the first object that shows its kind settles it."""
 
     def __init__(self, kind: str, detail: Detail) -> None:
-        self.detail = detail
+        self.detail = Detail.VALUES if detail is Detail.DECODED else detail
+        self._decodes_audio = detail is Detail.DECODED
         self.form = 0
         self._kind = ""
         self._undecided = False

@@ -11,6 +11,7 @@ from kio_client.core.errors import DataError, KioError
 from kio_server.engine import memory
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.limits import Limits
+from kio_server.engine.storage.commands.builtin import decoded_file
 from kio_server.engine.storage.sources import Input, Source, Stream
 from kio_server.engine.storage.streams import expanded
 
@@ -34,6 +35,8 @@ class Windows:
     def _begin(self, size: int | None, limits: Limits) -> None:
         self.size = size
         self.limits = limits
+        # A command such as `cat FILE` stands for its file, in which a wrong length means that it is cut.
+        self._piped = self.name.endswith("|") and decoded_file(self.name[:-1]) is None
         self._largest_read = min(limits.max_entry_bytes, limits.max_inflight_bytes)
         self._start = 0
         self._view = memoryview(b"")
@@ -42,7 +45,7 @@ class Windows:
         """What the last read holds from `offset` on, which may be nothing."""
         view = self._view[offset - self._start :] if offset >= self._start else self._view[:0]
         left = None if self.size is None else max(self.size - offset, 0)
-        return Window(view, left, alone, self.limits.max_entry_bytes)
+        return Window(view, left, alone, self.limits.max_entry_bytes, self._piped)
 
     def load(self, offset: int, needed: int, wanted: int) -> None:
         """Makes `held` give `needed` bytes, if there are as many. A read for them asks for `wanted`."""

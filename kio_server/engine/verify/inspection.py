@@ -58,7 +58,7 @@ class _Inspection:
     """Serves one call. With no kind given, the first entry that shows its kind settles it."""
 
     def __init__(self, kind: str, sums: bool) -> None:
-        self._decoder = Decoder(_IN_FULL.get(kind, kind), Detail.VALUES)
+        self._decoder = Decoder(_IN_FULL.get(kind, kind), Detail.DECODED)
         self._sums = sums
 
     def of_archive(self, windows: Windows, offset: int) -> Reports:

@@ -5,6 +5,7 @@ is a byte that picks the kernel, a byte that picks a variant, and the data. The 
 the fuzzer; the sanitizers watch the C.
 """
 
+import contextlib
 import struct
 import sys
 
@@ -18,6 +19,7 @@ with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engin
     from kio_client.core.keys import checked, to_text
     from kio_client.core.kinds import KINDS
     from kio_client.kernels import dispatch
+    from kio_client.kernels.filterbank import Edges, EnergyColumn, Filterbank, MelScale
     from kio_client.values.packing import pack
     from kio_server.engine.codecs import Window, codec_for, kernels
 
@@ -128,6 +130,38 @@ def pack_small_entry(variant, data):
 
 
 # The first four check themselves, and return None. If their Python raises, the outcomes differ.
+def filterbank(variant, data):
+    """Any framing and any size of FFT. The C rounds unlike its twin, so this compares the two itself."""
+    half, length, shift, start, count, width, frames, flags = data[:8].ljust(8, b"\1")
+    half, count = half + 1, count % 40 + 1
+    distances = abs(np.arange(half + 1) - np.linspace(0, half, count)[:, None])
+    bank = Filterbank(
+        shift=shift + 1,
+        start=3 * (start - 200),
+        edges=Edges(variant % 3),
+        dither=flags & 1,
+        remove_dc=bool(flags & 2),
+        preemphasis=0.97 * bool(flags & 4),
+        window=np.ones(2 * half - length % (2 * half)),
+        magnitude=bool(flags & 8),
+        filters=np.maximum(1 - distances / (width % 8 + 1), 0),
+        scale=MelScale.SHIFTED_LOG,
+        floor=1e6 if flags & 8 else 1e10,  # Rounding errors lie far below it.
+        dct=np.eye(width // 8, count) if flags & 16 else None,
+        energy=EnergyColumn(variant // 3 % 2 + 1),
+        raw_energy=bool(flags & 32),
+        energy_floor=1e6,
+    )
+    samples = array_of(data + b"fill", np.int16)
+    expected, out = (np.empty((frames % 40, bank.dim), np.float32) for _ in range(2))
+    bank.compute(samples, expected, lanes=8)
+    with contextlib.suppress(KioError):  # Most random floats overflow.
+        bank.compute(array_of(data + b"fill", np.float32), out)
+    dispatch.select("")
+    bank.compute(samples, out)
+    assert np.allclose(out, expected, rtol=0, atol=0.01)
+
+
 CALLS = (
     scan_archive,
     scan_objects,
@@ -139,6 +173,7 @@ CALLS = (
     compress,
     expand,
     arrays,
+    filterbank,
 )
 
 

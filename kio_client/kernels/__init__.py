@@ -2,7 +2,8 @@
 
 That Python is a numpy twin in the kernel's own module or, where the kernel is only a shortcut, the caller's
 general code. The C raises no error about data. It declines what it cannot take, and the Python then says what
-is wrong, so every message is written once. `KIO_KERNELS=numpy` turns the C off, and `portable` its AVX2.
+is wrong, so every message is written once. `KIO_KERNELS=numpy` turns the C off, and `portable` its AVX2
+and AVX-512. Only the filterbank differs from its twin, by rounding.
 """
 
 from kio_client.kernels.compression import compress

@@ -23,6 +23,16 @@ def compress(
     encoding: int, matrix: NDArray[np.float32], shape: tuple[int, ...], lo: float = 0, span: float = 0, /
 ) -> bytes | None: ...
 def expand(encoding: int, data: Buffer, out: NDArray[np.float32], shape: tuple[int, ...], /) -> bool: ...
+def fbank(
+    samples: NDArray[Any],
+    is_int16: bool,
+    out: NDArray[np.float32],
+    gain: float,
+    seed: int,
+    lanes: int,
+    /,
+    *settings: Any,
+) -> int: ...
 def find_keys(
     blob: Buffer, ends: _Ends, seed: int, other_seed: int, slots: bytes, keys: list[bytes], /
 ) -> _Ints: ...

@@ -1,5 +1,6 @@
 """Functions on single values. `Dataset` has a method of the same name for each."""
 
+from kio_client.transforms._features import fbank, mfcc
 from kio_client.transforms._kaldi import (
     cmvn,
     crop,
@@ -11,4 +12,15 @@ from kio_client.transforms._kaldi import (
     transform,
 )
 
-__all__ = ["cmvn", "crop", "deltas", "select_voiced", "sliding_cmvn", "splice", "subsample", "transform"]
+__all__ = [
+    "cmvn",
+    "crop",
+    "deltas",
+    "fbank",
+    "mfcc",
+    "select_voiced",
+    "sliding_cmvn",
+    "splice",
+    "subsample",
+    "transform",
+]

@@ -21,7 +21,9 @@ MODULES = {
         WaveInfo read_blob read_int8_vector read_int32_vector read_wave read_wave_info
     """,
     "aio": "read open create load save Reader Table Writer",
-    "transforms/__init__": "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
+    "transforms/__init__": """
+        cmvn crop deltas fbank mfcc select_voiced sliding_cmvn splice subsample transform
+    """,
     "training/__init__": "Dataset Field Loader Minibatch Problem Report",
     "adapters/__init__": "",
     "adapters/espnet": "",
@@ -39,7 +41,7 @@ MEMBERS = {
     kio.Options: "token tls_ca tls_cert tls_key connect_timeout retry_timeout silence_timeout",
     kio.Field: "spec kind per_frame",
     kio.Dataset: "batches fields filter keys lengths map set_epoch split subset "
-    + MODULES["transforms/__init__"],
+    "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
     aio.Reader: "aclose close",
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",

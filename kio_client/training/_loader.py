@@ -63,7 +63,7 @@ class Loader:
         return self._delivery.loop(self._delivery.prefetched)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, as plain JSON data. It is the same on every rank."""
+        """The position after the last batch handed out, as JSON data. It is the same on every rank."""
         return self._schedule.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:

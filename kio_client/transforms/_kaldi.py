@@ -1,4 +1,4 @@
-"""Kaldi's feature pipeline as plain functions on (frames, dimensions) arrays.
+"""Kaldi's feature pipeline as functions on (frames, dimensions) arrays.
 
 Each gives what the Kaldi program in its docstring gives, and has that program's defaults. It returns a new
 C-contiguous array and leaves its input alone. Arithmetic gives float32, or float64 for float64 input. An

@@ -12,7 +12,7 @@ from kio_server.service.tokens import Token, digest_of
 
 
 class Unauthenticated(AccessError):
-    """The call has no valid token. A client gets it as a plain AccessError."""
+    """The call has no valid token. A client gets it as an AccessError, the base class."""
 
 
 class Caller(NamedTuple):

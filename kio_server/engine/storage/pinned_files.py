@@ -16,7 +16,7 @@ from kio_server.engine.storage.pipe_cache import Buffered, CachePolicy, PipeCach
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input, Source
 
-_MOST_SINGLES = 10_000
+_MOST_WHOLE_FILES = 10_000
 """A script may name millions of single-object files. Each is read whole, so only this many are pinned."""
 _BYTES_PER_FILE = 700
 
@@ -39,7 +39,7 @@ class PinnedFiles:
         self.listed: dict[tuple[Input, str], Source | None] = {}
         """The files that the scripts name, by script and name. None for one that could not be opened."""
         self.nbytes = _BYTES_PER_FILE * (len(self.own) + 100)
-        self._singles = 0
+        self._whole_files = 0
         self._command_scope = site.command_scope()
 
     def open(self, file: TableFile) -> Input:
@@ -49,9 +49,9 @@ class PinnedFiles:
         """Notes the versions of the files that a piece of a script names, without reading them."""
         chosen = np.zeros(len(columns.sources), np.bool_)
         chosen[columns.source_ids[columns.offsets >= 0]] = True
-        singles = np.flatnonzero(~chosen)[: _MOST_SINGLES - self._singles]
-        chosen[singles] = True
-        self._singles += len(singles)
+        whole_files = np.flatnonzero(~chosen)[: _MOST_WHOLE_FILES - self._whole_files]
+        chosen[whole_files] = True
+        self._whole_files += len(whole_files)
         for name in map(to_text, columns.sources.take(np.flatnonzero(chosen))):
             if (script, name) not in self.listed:
                 self._pin(script, name, self._find_listed(script, name))

@@ -78,8 +78,8 @@ def test_workers_change_neither_the_batches_nor_the_state(torch, adapter, data, 
 def test_stateful_dataloader_resumes(adapter, data, workers):
     stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
 
-    def opened(state=None, epoch=1, **seat):
-        loader = data.batches(max_frames=300, **seat)
+    def opened(state=None, epoch=1, **ranks):
+        loader = data.batches(max_frames=300, **ranks)
         outer = stateful(**adapter.dataloader_arguments(loader), num_workers=workers)
         outer.load_state_dict(state or {})
         loader.set_epoch(epoch)

@@ -102,7 +102,7 @@ def test_a_bare_archive_may_be_one_matrix_of_global_statistics(recipe, tmp_path,
 )
 @pytest.mark.parametrize("frames", [0, 20])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_plain_functions_return_new_arrays(function, frames, dtype):
+def test_functions_return_new_arrays(function, frames, dtype):
     feats = np.asfortranarray(np.arange(frames * DIM, dtype=dtype).reshape(frames, DIM))
     feats.flags.writeable = False
     result = function(feats)

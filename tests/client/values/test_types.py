@@ -54,7 +54,7 @@ def test_a_matrix_copies_its_source_and_shares_with_numpy():
     assert matrix.tolist() == [[0, 0], [0, 2]]
 
 
-def test_what_is_computed_from_a_matrix_is_plain_numpy():
+def test_what_is_computed_from_a_matrix_is_an_ndarray():
     matrix = ours.FloatMatrix(ROWS)
     assert [type(result) for result in (matrix[0], matrix / 2, matrix > 0)] == [np.ndarray] * 3
     assert type(matrix.max()) is np.float32

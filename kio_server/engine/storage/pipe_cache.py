@@ -19,6 +19,8 @@ from kio_server.engine.storage.streams import expanded
 
 _REDIRECTION = re.compile(r">+\s*\S+")
 """A log that a command writes to is none of its inputs."""
+_INSIDE_WORDS = re.compile(r"""[^\s'"\\|,=:]+""")
+"""Finds the files in options, lists and nested commands."""
 _WAVE_HEADER_BYTES = 512
 
 
@@ -83,7 +85,8 @@ class PipeCache:
 
 def _stamps(site: Site, command: str, script: Input) -> list[Hashable]:
     stamps: list[Hashable] = []
-    for word in _REDIRECTION.sub("", command).split():
+    text = _REDIRECTION.sub("", command)
+    for word in dict.fromkeys([*text.split(), *_INSIDE_WORDS.findall(text)]):
         with suppress(KioError):
             stamps.append(site.status(word.strip("'\""), script).stamp)
     return stamps

@@ -5,26 +5,27 @@ from __future__ import annotations
 import logging
 import math
 import os
-import re
 import shlex
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from kio_client.core import cancellation
-from kio_client.core.errors import AccessError, CommandError
+from kio_client.core.errors import AccessError, CommandError, LimitError
 from kio_client.core.keys import quoted, to_bytes, to_text
 from kio_server.engine.limits import Limits
+from kio_server.engine.storage.commands.arguments import ArgumentChecker, FindFile
 from kio_server.engine.storage.commands.output import CommandOutput
-from kio_server.engine.storage.commands.pipeline import Launch, RunningCommand
+from kio_server.engine.storage.commands.pipeline import Invocation, Launch, Nested, RunningCommand
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.sources import Stream
 
 _log = logging.getLogger(__name__)
 
-# A path may sit inside a word, as in --config=PATH, scp:PATH and PATH:OFFSET.
-_AROUND_PATH = re.compile(r"((?:--[\w-]+=)?(?:(?:ark|scp)[a-z,]*:)?)(?:(.*/.*)(:[0-9]+)|(.*))", re.DOTALL)
+_MOST_PROGRAMS = 500
+"""In one command. Nested ones all run at once, and each takes a descriptor until its reader has started."""
 
 
 class AllowedCommands:
@@ -42,32 +43,43 @@ class AllowedCommands:
             if not shutil.which(program):
                 _log.warning("--allow-command %s: no such program is installed", to_text(program))
 
-    def read(self, command: str, folder: bytes, argument: Callable[[str], bytes]) -> Stream:
+    def read(self, command: str, folder: bytes, find: FindFile) -> Stream:
         """The pipeline's output, once fewer than `max_commands` others run. Raises AccessError."""
-        stages = stages_of(command)
-        programs = self._resolve([stage[0] for stage in stages], command, folder)
-        lines = [
-            [program, *(_translated(word, argument) for word in stage[1:])]
-            for program, stage in zip(programs, stages, strict=True)
-        ]
+        stages = self._checked(command, folder, find)
         environment = {name: value for name, value in os.environb.items() if not name.startswith(b"KIO_")}
         while not self._slots.acquire(timeout=0.05):
             cancellation.check()
         try:
-            launch = Launch(command, lines, folder, environment, inherits_stdio=False)
+            launch = Launch(command, stages, folder, environment, inherits_stdio=False)
             return _LimitedOutput(launch, self._limits, self._slots.release)
         except BaseException:
             self._slots.release()
             raise
 
-    def _resolve(self, words: list[str], command: str, folder: bytes) -> list[bytes]:
-        programs = {word: self._program(to_bytes(word), folder) for word in words}
-        if refused := [word for word, program in programs.items() if not program]:
-            flags = " ".join(f"--allow-command {shlex.quote(_to_allow(word, folder))}" for word in refused)
-            raise AccessError(
-                f"the command {quoted(command)} is not allowed; kio serve {flags} would allow it"
-            )
-        return [programs[word] for word in words]
+    def _checked(self, command: str, folder: bytes, find: FindFile) -> Sequence[Invocation]:
+        """Nothing runs until every program and every argument has passed, in nested commands too."""
+        words: list[str] = []
+        program_of = cache(lambda word: self._program(to_bytes(word), folder))
+
+        def nest(text: str) -> Nested:
+            stages = []
+            for word, *arguments in stages_of(text):
+                words.append(word)
+                if len(words) > _MOST_PROGRAMS:
+                    raise LimitError(f"the command {quoted(command)} has over {_MOST_PROGRAMS} programs")
+                checker = ArgumentChecker(word, find, nest)
+                stages.append(Invocation(program_of(word), list(map(checker.checked, arguments))))
+            return Nested(stages)
+
+        try:
+            return nest(command).stages
+        finally:
+            # A program that is not allowed is the first thing to mend, whatever its arguments name.
+            if refused := [word for word in dict.fromkeys(words) if not program_of(word)]:
+                flags = " ".join(f"--allow-command {shlex.quote(_to_allow(w, folder))}" for w in refused)
+                raise AccessError(
+                    f"the command {quoted(command)} is not allowed; kio serve {flags} would allow it"
+                )
 
     def _program(self, word: bytes, folder: bytes) -> bytes:
         """The operator's file that the word stands for; empty if there is none."""
@@ -132,10 +144,3 @@ def _to_allow(word: str, folder: bytes) -> str:
     if not _is_file(to_bytes(word), folder):
         return os.path.basename(word)
     return word if word.startswith("/") else os.path.normpath(f"ROOT/{word}")
-
-
-def _translated(word: str, argument: Callable[[str], bytes]) -> bytes:
-    match = _AROUND_PATH.fullmatch(word)
-    assert match
-    prefix, path, offset = match[1], match[2] or match[4], match[3] or ""
-    return to_bytes(prefix) + argument(path) + to_bytes(offset)

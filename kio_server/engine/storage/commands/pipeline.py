@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -25,10 +26,31 @@ _LOG_READ = 1 << 20
 _TAIL_BYTES = 1500
 
 
+class Nested(NamedTuple):
+    """A pipeline inside an argument. The program gets the name of a descriptor that gives its output."""
+
+    stages: Sequence[Invocation]
+
+
+class Content(NamedTuple):
+    """Bytes inside an argument. The program gets the name of a descriptor that gives them."""
+
+    data: bytes
+
+
+Argument = Sequence[bytes | Nested | Content]
+"""The pieces of one word."""
+
+
+class Invocation(NamedTuple):
+    program: bytes
+    arguments: Sequence[Argument]
+
+
 class Launch(NamedTuple):
     command: str
     """As the user or the script wrote it."""
-    stages: Sequence[Sequence[bytes]]
+    stages: Sequence[Invocation]
     folder: bytes
     environment: Mapping[bytes, bytes] | None = None
     inherits_stdio: bool = True
@@ -37,7 +59,7 @@ class Launch(NamedTuple):
 
 def in_shell(command: str, folder: bytes) -> Launch:
     """The user's own pipes run through the shell, as in Kaldi."""
-    return Launch(command, [[b"/bin/sh", b"-c", to_bytes(command)]], folder)
+    return Launch(command, [Invocation(b"/bin/sh", [[b"-c"], [to_bytes(command)]])], folder)
 
 
 class RunningCommand:
@@ -47,6 +69,7 @@ class RunningCommand:
         self._launch = launch
         self._pid = os.getpid()
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._programs: list[bytes] = []
         self._stopping = threading.RLock()
         self._stopped = False
         self._tail = b""
@@ -55,12 +78,7 @@ class RunningCommand:
                 self._log, log = _pipe(theirs, we_write=False)
                 self.end, far_end = _pipe(theirs, we_write=fed)
                 source = far_end if fed else None if launch.inherits_stdio else subprocess.DEVNULL
-                for words in launch.stages[:-1]:
-                    following, outlet = os.pipe()
-                    theirs.callback(os.close, following)
-                    theirs.callback(os.close, outlet)
-                    self._start(words, source, outlet, log)
-                    source = following
+                source = self._start_all(launch.stages[:-1], source, log, theirs)
                 self._start(launch.stages[-1], source, None if fed else far_end, log)
         except BaseException as error:
             self.stop()
@@ -90,11 +108,11 @@ class RunningCommand:
         self._drain_log()
         if self._stopped:  # the statuses may be 0, while what wrote in the background was killed
             raise self.failure("was stopped before it had ended")
-        for process, words in zip(self._processes, self._launch.stages, strict=True):
+        for process, path in zip(self._processes, self._programs, strict=True):
             # A program whose reader has had enough, as with `sox - ... trim`, did not fail.
             cut_short = process.returncode == -signal.SIGPIPE and process is not self._processes[-1]
             if process.returncode and not cut_short:
-                program = f" in {to_text(os.path.basename(words[0]))}" if len(self._processes) > 1 else ""
+                program = f" in {to_text(os.path.basename(path))}" if len(self._processes) > 1 else ""
                 raise self.failure(f"failed{program} with {_outcome(process.returncode)}")
 
     def failure(self, what: str) -> CommandError:
@@ -122,17 +140,51 @@ class RunningCommand:
         self.end.close()
         self._log.close()
 
-    def _start(self, words: Sequence[bytes], stdin: int | None, stdout: int | None, stderr: int) -> None:
-        process = subprocess.Popen(
-            words,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=self._launch.folder,
-            env=self._launch.environment,
-            start_new_session=True,
-        )
+    def _start_all(
+        self, stages: Sequence[Invocation], stdin: int | None, stderr: int, theirs: ExitStack
+    ) -> int | None:
+        """Returns the descriptor that gives the last one's output. `theirs` closes it."""
+        for stage in stages:
+            following, outlet = os.pipe()
+            theirs.callback(os.close, following)
+            try:
+                self._start(stage, stdin, outlet, stderr)
+            finally:
+                os.close(outlet)
+            stdin = following
+        return stdin
+
+    def _start(self, stage: Invocation, stdin: int | None, stdout: int | None, stderr: int) -> None:
+        passed: list[int] = []
+        with ExitStack() as theirs:
+
+            def spelled(piece: bytes | Nested | Content) -> bytes:
+                if isinstance(piece, bytes):
+                    return piece
+                if isinstance(piece, Nested):
+                    descriptor = self._start_all(piece.stages, stdin, stderr, theirs)
+                    assert descriptor is not None
+                else:
+                    file = theirs.enter_context(tempfile.TemporaryFile())
+                    file.write(piece.data)
+                    file.seek(0)
+                    descriptor = file.fileno()
+                passed.append(descriptor)
+                return b"/dev/fd/%d" % descriptor
+
+            words = [stage.program, *(b"".join(map(spelled, argument)) for argument in stage.arguments)]
+            process = subprocess.Popen(
+                words,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=passed,
+                cwd=self._launch.folder,
+                env=self._launch.environment,
+                start_new_session=True,
+            )
         self._processes.append(process)
+        self._programs.append(stage.program)
 
     def _poll(self, event: int) -> bool:
         cancellation.check()

@@ -1,4 +1,4 @@
-"""The part of the shell's language that needs no shell: words, quotes and `|`."""
+"""The part of the shell's language that needs no shell: words, quotes, `|` and `2>/dev/null`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from kio_client.core.errors import AccessError
 from kio_client.core.keys import quoted
 
 _PIECE = r"""'[^'\0]*'|"(?:[^"\\$`\0]|\\[^\n\0])*"|\\[^\n\0]|[^ \t\n\0'"\\|&;<>()$`*?\[]"""
-_TOKEN = re.compile(rf"[ \t]+|(\|)|(?![#~])((?:{_PIECE})+)")
+_NULL = r"[ \t]*/dev/null(?![^ \t|])"
+# A server keeps a program's stderr out of its log anyway, and quotes it only when the program fails.
+_TOKEN = re.compile(rf"[ \t]+|2>>?{_NULL}|(\|)|(?![#~])((?:{_PIECE})+)")
+_NO_INPUT = re.compile(rf"(?<=[ \t])<{_NULL}")
+"""Changes nothing for the first program, whose stdin is empty on a server."""
 _QUOTING = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""")
 _ESCAPE_IN_QUOTES = re.compile(r"""\\([$`"\\])""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
@@ -19,6 +23,9 @@ def stages_of(command: str) -> list[list[str]]:
     stages: list[list[str]] = [[]]
     position = 0
     while position < len(command):
+        if len(stages) == 1 and (no_input := _NO_INPUT.match(command, position)):
+            position = no_input.end()
+            continue
         token = _TOKEN.match(command, position)
         if not token or (not stages[-1] and (token[1] or _ASSIGNMENT.match(token[0]))):
             raise _needs_shell(command, f"at {quoted(command[position : position + 20])}")

@@ -133,8 +133,8 @@ class ServedSite(Site):
             raise AccessError("a server runs no command that it finds under a writable folder")
         return script
 
-    def _argument(self, word: str, script: Input) -> bytes:
-        """A word of an allowed command: confined and resolved, if it is a path."""
+    def _argument(self, word: str, script: Input) -> bytes | None:
+        """The confined and resolved path that a word of an allowed command names. None if it names none."""
         if word in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
             return to_bytes(word)
         try:
@@ -144,9 +144,9 @@ class ServedSite(Site):
             real = self._real(to_bytes(word))
             if word.startswith("/") or not (real and is_under(real, self._readable)) or os.path.isfile(real):
                 raise
-            return to_bytes(word)
+            return None
         # `speed` stays an effect of sox, even beside a folder of that name.
-        return path if "/" in word or stat.S_ISREG(status.st_mode) else to_bytes(word)
+        return path if "/" in word or stat.S_ISREG(status.st_mode) else None
 
     def _find(self, name: str, script: Input | None) -> tuple[bytes, os.stat_result]:
         """The first of the name's meanings that is allowed and exists."""

@@ -230,7 +230,7 @@ class TestAllowed:
             read("no-such-program")
 
     def test_paths_within_arguments_are_translated(self, allowed):
-        read = allowed("echo", argument=lambda word: f"<{word}>".encode())
+        read = allowed("echo", argument=lambda word: None if word.endswith(":12") else f"<{word}>".encode())
         assert drain(read("echo a --config=b scp,p:c d/e.ark:12 1:30")) == (
             b"<a> --config=<b> scp,p:<c> <d/e.ark>:12 <1:30>\n"
         )

@@ -1,7 +1,8 @@
 """The pieces that text objects are made of.
 
-A line ends in LF, CR LF or CR, or at the true end of the input. Nothing is parsed until the object's end
-is in sight, so a window that is offered again at twice the size costs a search and no more.
+A line ends in LF, or at the true end of the input. A CR is white space, as it is to Kaldi, except in text
+that has no LF, where it ends the line. Nothing is parsed until the object's end is in sight, so a window that
+is offered again at twice the size costs a search and no more.
 """
 
 from __future__ import annotations
@@ -18,7 +19,11 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import misread
 
-_LINE = re.compile(rb"[^\n\r\0]*")
+LF_SEARCH_BYTES = 64 << 10
+"""Text has no LF if this many bytes have none."""
+
+_LINE = re.compile(rb"[^\n\0]*")
+_UP_TO_CR = re.compile(rb"[^\n\r\0]*")
 _BLANKS = re.compile(rb"[ \t\v\f]*")
 _SPACE = re.compile(rb"\s*")
 _CLOSE = re.compile(rb"\]")
@@ -37,6 +42,19 @@ def _past_line_end(window: Window, offset: int) -> int:
     return offset + (2 if ending == b"\r\n" else ending[:1] in (b"\n", b"\r"))
 
 
+def _cr_ends_line(window: Window, offset: int) -> bool:
+    """Judges the CR at `offset` by the bytes after it, so that a walk and a lookup agree."""
+    if bytes(window.view[offset + 1 : offset + 2]) == b"\n":
+        return False
+    ahead = bytes(window.view[offset + 1 : offset + 1 + LF_SEARCH_BYTES])
+    if b"\n" in ahead:
+        return False
+    if len(ahead) < LF_SEARCH_BYTES and not window.final:
+        raise more(window)
+    # The last line of a file may lack its LF.
+    return b"\r" in ahead or not ahead.startswith((b" ", b"\t"))
+
+
 def _skip(pattern: re.Pattern[bytes], window: Window, offset: int) -> int:
     match = pattern.match(window.view, offset)
     return match.end() if match else offset
@@ -47,11 +65,13 @@ def line(window: Window, kind: str) -> tuple[bytes, int]:
     view = window.view
     if not view:
         raise more(window)
-    stop = _skip(_LINE, window, 0)
+    stop = _skip(_UP_TO_CR, window, 0)
+    if bytes(view[stop : stop + 1]) == b"\r" and not _cr_ends_line(window, stop):
+        stop = _skip(_LINE, window, stop)
     if stop < len(view) and view[stop] == 0:
         raise misread("binary data of another kind", kind)
     length = _past_line_end(window, stop)
-    return bytes(view[:stop]), length
+    return bytes(view[:stop]).rstrip(b"\r").replace(b"\r", b" "), length
 
 
 def past_blank_line(window: Window, offset: int) -> int:
@@ -59,7 +79,7 @@ def past_blank_line(window: Window, offset: int) -> int:
     return _past_line_end(window, _skip(_BLANKS, window, offset))
 
 
-def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[memoryview, int]:
+def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[bytes, int]:
     """What lies between `[` and `]`, and the end of the object."""
     view = window.view
     opening = _skip(_SPACE, window, offset)
@@ -76,7 +96,12 @@ def bracketed(window: Window, kind: str, offset: int = 0) -> tuple[memoryview, i
     after = _skip(_BLANKS, window, close.end())
     if bytes(view[after : after + 1]) == b"[":
         raise misread("several pairs of brackets on a line, as in a posterior", kind)
-    return view[opening + 1 : close.start()], _past_line_end(window, after)
+    body = bytes(view[opening + 1 : close.start()])
+    # A matrix's first row starts a line, which shows the line ends of its text beyond doubt.
+    cr = body.find(b"\r")
+    if cr >= 0 and (b"\n" in body or (cr > 0 and not _cr_ends_line(window, opening + 1 + cr))):
+        body = body.replace(b"\r", b" ")
+    return body, _past_line_end(window, after)
 
 
 def has_rows(body: Buffer) -> bool:

@@ -12,11 +12,12 @@ from kio_client.core.batch import BATCH_BYTES
 from kio_client.core.errors import DataError, KioError, LimitError, located
 from kio_client.core.keys import to_text
 from kio_server.engine.codecs import kernels
+from kio_server.engine.codecs.text import LF_SEARCH_BYTES
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.objects import text_start
 from kio_server.engine.storage.filenames import parse_input
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input
+from kio_server.engine.storage.sources import Input, Stream
 from kio_server.engine.storage.streams import expanded
 
 _LINE_BYTES = 250
@@ -52,7 +53,7 @@ def read_lines(site: Site, name: str) -> tuple[Input, list[tuple[bytes, str]]]:
     lines: list[bytes] = []
     size = 0
     for text in whole_lines(script, site.limits):
-        lines += text.splitlines()
+        lines += text.removesuffix(b"\n").split(b"\n")
         size += len(text)
         site.limits.enforce("max_index_bytes", size + _LINE_BYTES * len(lines), f"the list {name}")
     pairs = []
@@ -70,7 +71,7 @@ def key_only(place: str) -> KioError:
 
 
 def whole_lines(script: Input, limits: Limits) -> Iterator[bytes]:
-    """The text, cut at line ends. A last line without one counts only if the input ends well."""
+    """The text, cut after LFs. A last line without one counts only if the input ends well."""
     try:
         yield from _pieces(script, limits)
     except (DataError, LimitError) as error:
@@ -81,21 +82,30 @@ def _pieces(script: Input, limits: Limits) -> Iterator[bytes]:
     """As `whole_lines`, with errors that do not name the script."""
     with closing(expanded(script, limits)) as stream:
         rest, first = b"", True
-        while True:
-            more = stream.read(BATCH_BYTES)
+        for more in _with_line_feeds(stream):
             text = rest + more
-            # A final \r waits, since its \n may follow.
-            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
+            end = text.rfind(b"\n") + 1 if more else len(text)
             if end:
                 start = text_start(text) if first else 0
                 if b"\0" in text:
                     raise DataError("a script is text, but this holds binary data. Is it an archive (ark:)?")
                 yield text[start:end]
                 first = False
-            if not more:
-                return
             rest = text[end:]
             limits.enforce("max_line_bytes", len(rest), "a line")
+
+
+def _with_line_feeds(stream: Stream) -> Iterator[bytes]:
+    """The stream's bytes in pieces, the last of them empty. If the text has no LF, each CR becomes one."""
+    text = more = stream.read(BATCH_BYTES)
+    while more and b"\n" not in more and len(text) < LF_SEARCH_BYTES:
+        more = stream.read(BATCH_BYTES)
+        text += more
+    ends_in_cr = b"\r" in text and b"\n" not in text
+    while text:
+        yield text.replace(b"\r", b"\n") if ends_in_cr else text
+        text = more and stream.read(BATCH_BYTES)
+    yield b""
 
 
 def _enforce_lengths(text: bytes, columns: kernels.ScriptColumns, limits: Limits) -> None:

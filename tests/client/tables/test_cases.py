@@ -135,13 +135,8 @@ def test_a_range_after_a_path_with_brackets(place, case):
     assert_same(place.read(case("paths/bracket_range.scp")), {"a": kio.load("m.ark:2")[:1]})
 
 
-def test_a_path_relative_to_its_script_works_when_served(place, case):
-    spec = case("paths/sub/relative.scp")
-    if place.served:
-        assert_same(place.read(spec), {"a": kio.load("sub/near.ark:2")})
-    else:
-        with pytest.raises(FileNotFoundError, match=r"near\.ark"):
-            list(place.read(spec))
+def test_a_path_may_be_relative_to_its_script(place, case):
+    assert_same(place.read(case("paths/sub/relative.scp")), {"a": kio.load("sub/near.ark:2")})
 
 
 def test_lookups_work_in_any_order_whatever_the_options_claim(place, case):

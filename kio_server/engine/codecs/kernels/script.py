@@ -33,7 +33,7 @@ class ScriptColumns:
     lines: NDArray[np.int32]
     """Counted from 1."""
     line_count: int
-    """How many line ends the text has."""
+    """How many LFs the text has."""
 
     @classmethod
     def join(cls, pieces: Iterable[ScriptColumns]) -> ScriptColumns:
@@ -80,7 +80,7 @@ def _scan_script(text: bytes) -> ScriptColumns:
     keys, source_ids, offsets, range_ids, lines = [], [], [], [], []
     sources: dict[bytes, int] = {}
     ranges: dict[bytes, int] = {}
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(text.split(b"\n"), 1):
         if fields := line.strip().split(None, 1):
             source, offset, part = _location(b"".join(fields[1:]))
             keys.append(fields[0])
@@ -96,7 +96,7 @@ def _scan_script(text: bytes) -> ScriptColumns:
         Strings.of(list(ranges)),
         np.array(range_ids, np.int32),
         np.array(lines, np.int32),
-        text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n"),
+        text.count(b"\n"),
     )
 
 

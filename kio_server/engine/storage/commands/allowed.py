@@ -63,7 +63,7 @@ class AllowedCommands:
 
         def nest(text: str) -> Nested:
             stages = []
-            for word, *arguments in stages_of(text):
+            for word, *arguments in stages_of(text, skip_null=True):
                 words.append(word)
                 if len(words) > _MOST_PROGRAMS:
                     raise LimitError(f"the command {quoted(command)} has over {_MOST_PROGRAMS} programs")

@@ -9,22 +9,26 @@ from kio_client.core.keys import quoted
 
 _PIECE = r"""'[^'\0]*'|"(?:[^"\\$`\0]|\\[^\n\0])*"|\\[^\n\0]|[^ \t\n\0'"\\|&;<>()$`*?\[]"""
 _NULL = r"[ \t]*/dev/null(?![^ \t|])"
-# A server keeps a program's stderr out of its log anyway, and quotes it only when the program fails.
-_TOKEN = re.compile(rf"[ \t]+|2>>?{_NULL}|(\|)|(?![#~])((?:{_PIECE})+)")
+_TOKEN = re.compile(rf"[ \t]+|(\|)|(?![#~])((?:{_PIECE})+)")
+_NO_LOG = re.compile(rf"2>>?{_NULL}")
 _NO_INPUT = re.compile(rf"(?<=[ \t])<{_NULL}")
-"""Changes nothing for the first program, whose stdin is empty on a server."""
 _QUOTING = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""")
 _ESCAPE_IN_QUOTES = re.compile(r"""\\([$`"\\])""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
 
-def stages_of(command: str) -> list[list[str]]:
-    """The words of each program of a pipeline. Raises AccessError for what a shell would take otherwise."""
+def stages_of(command: str, *, skip_null: bool = False) -> list[list[str]]:
+    """The words of each program of a pipeline. Raises AccessError for what a shell would take otherwise.
+
+    `skip_null` accepts the redirections that change nothing on a server, which logs no program's stderr and
+    gives the first one no stdin. Checksums and table versions go without it, so that stored ones stay valid.
+    """
     stages: list[list[str]] = [[]]
     position = 0
     while position < len(command):
-        if len(stages) == 1 and (no_input := _NO_INPUT.match(command, position)):
-            position = no_input.end()
+        null = _NO_LOG.match(command, position) or (len(stages) == 1 and _NO_INPUT.match(command, position))
+        if null and skip_null:
+            position = null.end()
             continue
         token = _TOKEN.match(command, position)
         if not token or (not stages[-1] and (token[1] or _ASSIGNMENT.match(token[0]))):

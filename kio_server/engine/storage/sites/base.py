@@ -21,6 +21,7 @@ from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sources import Input, Source, Status, Stream
 
 _WILDCARD = re.compile(r"[*?[]")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]*://")
 
 
 class Site(ABC):
@@ -121,9 +122,20 @@ class Site(ABC):
         except OSError as error:
             raise from_os_error(error, folder) from None
 
-    def _exists(self, path: str) -> bool:
+    def _explained(self, error: MissingFileError, name: str, script: Input | None) -> MissingFileError:
+        """The error for a name that leads to nothing, with the cause if a script's line is no path at all."""
+        words = name.split(maxsplit=2)
+        if script and _URL.match(name):
+            cause = "this is a URL, which kio does not fetch. Download the file, and list its path"
+        elif script and len(words) > 1 and all(self._exists(word, script) for word in words[:2]):
+            cause = "the line names several files. Give each a line, or join them: sox -M FILES -t wav - |"
+        else:
+            return error
+        return MissingFileError(f"{name}: {cause}")
+
+    def _exists(self, path: str, script: Input | None = None) -> bool:
         try:
-            self.status(path)
+            self.status(path, script)
         except KioError:
             return False
         return True

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
 from kio_client.core.batch import Batch
-from kio_client.core.errors import UsageError, from_os_error
+from kio_client.core.errors import MissingFileError, UsageError, from_os_error
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.storage import commands
@@ -19,7 +20,11 @@ from kio_server.engine.storage.streams import DescriptorStream
 
 
 class LocalSite(Site):
-    """Relative paths resolve against the working directory at the time when the site was made."""
+    """Relative paths resolve against the working directory at the time when the site was made.
+
+    A script's line that leads to nothing there is tried in the script's folder and then in its parents, since
+    a server writes its scripts with paths that are relative to its root.
+    """
 
     limits = LOCAL_LIMITS
     gives_cursors = False
@@ -42,12 +47,16 @@ class LocalSite(Site):
         return object()
 
     def file(self, filename: Filename, script: Input | None = None) -> Source | None:
-        if (name := filename.path) and stat.S_ISREG((status := self._stat(name)).st_mode):
-            return File(name, self._absolute(name), status, _open)
-        return None
+        if not (name := filename.path):
+            return None
+        try:
+            path, status = self._find(name, script)
+        except MissingFileError as error:
+            raise self._explained(error, name, script) from None
+        return File(name, path, status, _open) if stat.S_ISREG(status.st_mode) else None
 
     def status(self, path: str, script: Input | None = None) -> Status:
-        return status_of(self._stat(path))
+        return status_of(self._find(path, script)[1])
 
     def output_path(self, path: str, script: Input | None = None) -> bytes:
         return os.path.realpath(self._absolute(path))
@@ -71,11 +80,20 @@ class LocalSite(Site):
         except OSError as error:
             raise from_os_error(error, name) from None
 
-    def _stat(self, path: str) -> os.stat_result:
+    def _find(self, name: str, script: Input | None) -> tuple[bytes, os.stat_result]:
+        path = self._absolute(name)
         try:
-            return os.stat(self._absolute(path))
-        except OSError as error:
-            raise from_os_error(error, path) from None
+            return path, os.stat(path)
+        except OSError as cause:
+            error = from_os_error(cause, name)
+        if script and script.path and not name.startswith("/") and isinstance(error, MissingFileError):
+            folder = os.path.normpath(script.path)
+            while folder != (folder := os.path.dirname(folder)):
+                path = os.path.join(folder, to_bytes(name))
+                with suppress(OSError):
+                    if stat.S_ISREG((status := os.stat(path)).st_mode):
+                        return path, status
+        raise error
 
     def _names(self, folder: str) -> list[str]:
         return [to_text(name) for name in os.listdir(self._absolute(folder))]

@@ -8,9 +8,11 @@ import os
 import posixpath
 import socket
 import stat
+import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from kio_client.core import cancellation
 from kio_client.core.errors import AccessError, KioError, MissingFileError, UsageError, from_os_error
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.limits import Limits
@@ -28,6 +30,8 @@ from kio_server.engine.storage.sites.confinement import (
 from kio_server.engine.storage.sources import Input, Source, Status, Stream
 
 _LONGEST_PATH, _DEEPEST_PATH = 4096, 128
+_LEASE_SECONDS = 100
+"""Linux ends a lease 45 s after it has asked for it back, and an NFS server a delegation after 90 s."""
 
 
 class ServedSite(Site):
@@ -83,7 +87,10 @@ class ServedSite(Site):
             return self.file(Filename(name), script) if name else None
         if not filename.path:
             raise AccessError("a server does not read its stdin; name a file under its root")
-        path, status = self._find(filename.path, script)
+        try:
+            path, status = self._find(filename.path, script)
+        except MissingFileError as error:
+            raise self._explained(error, filename.path, script) from None
         if stat.S_ISDIR(status.st_mode):
             raise UsageError(f"{filename.path} is a folder, and a file is wanted here")
         if not stat.S_ISREG(status.st_mode):
@@ -220,5 +227,14 @@ def _identity(root: bytes) -> bytes:
 
 
 def _open(path: bytes) -> int:
-    # Without O_NONBLOCK a FIFO that was swapped in would hang here, before File can refuse it.
-    return open_beneath(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    """Waits while an NFS or Samba server, or any other holder of a lease on the file, gives it back."""
+    deadline = time.monotonic() + _LEASE_SECONDS
+    while True:
+        try:
+            # Without O_NONBLOCK a FIFO that was swapped in would hang here, before File can refuse it.
+            return open_beneath(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise BlockingIOError("another program does not give up its lease on it") from None
+        cancellation.check()
+        time.sleep(0.01)

@@ -51,7 +51,8 @@ def samples(server, command):
         "sox -D -m '|sox corpus/noise1.wav -p' corpus/a,b.wav -b 16 -t wav -",
         "wav-copy 'cat corpus/speech.wav |' - | sed 's|no such text||'",
         f"ffmpeg -i file:corpus/speech.wav -af 'pan=mono|c0=c0' {TO_WAV} 2>/dev/null",
-        "ffmpeg -f s16le -i 'concat:corpus/speech.wav|corpus/noise1.wav' -f wav pipe:1 </dev/null 2> /dev/null",
+        "cat corpus/speech.wav 2> /dev/null|cat",
+        "ffmpeg -f s16le -i 'concat:corpus/speech.wav|corpus/noise1.wav' -f wav pipe:1 </dev/null",
     ],
 )
 def test_the_samples_are_kaldis(server, kaldi, monkeypatch, command):

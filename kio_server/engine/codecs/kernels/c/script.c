@@ -72,23 +72,13 @@ static void read_line(Columns *columns, Span rest, int32_t number) {
     GROWING_PUT(&columns->lines, int32_t, number);
 }
 
-static const uint8_t *find(const uint8_t *at, const uint8_t *end, char byte) {
-    const uint8_t *found = memchr(at, byte, end - at);
-    return found ? found : end;
-}
-
-/* Returns the number of line ends. */
+/* Returns the number of LFs. */
 static int32_t read_lines(Columns *columns, const uint8_t *at, const uint8_t *end) {
-    int32_t count = 0;
-    /* The next LF and the next CR are remembered, so a text that lacks one of them is searched only once. */
-    const uint8_t *lf = find(at, end, '\n'), *cr = find(at, end, '\r');
-    for (;; count++) {
-        const uint8_t *stop = MIN(lf, cr);
-        read_line(columns, (Span){at, stop}, count + 1);
-        if (stop == end) return count;
-        at = stop + (lf < end && lf == stop + 1 ? 2 : 1);
-        if (lf < at) lf = find(at, end, '\n');
-        if (cr < at) cr = find(at, end, '\r');
+    for (int32_t count = 0;; count++) {
+        const uint8_t *lf = memchr(at, '\n', end - at);
+        read_line(columns, (Span){at, lf ? lf : end}, count + 1);
+        if (!lf) return count;
+        at = lf + 1;
     }
 }
 

@@ -47,10 +47,10 @@ def test_a_value_is_cut_into_source_offset_and_range(implementation, value, sour
     assert entries(scan_script(b" key\t " + value + b" \f")) == [(b"key", source, offset, part, 1)]
 
 
-def test_every_kind_of_line_end_counts_once(implementation):
-    columns = scan_script(memoryview(b"a x\r\n\n \v\rb y\rc x\n\r\nd y"))
-    assert content(columns)[1:] == ([b"x", b"y"], [], 6)
-    assert columns.lines.tolist() == [1, 4, 5, 7]
+def test_only_an_lf_ends_a_line(implementation):
+    columns = scan_script(memoryview(b"a x\r\n\n \v\rb\r y\nc x\n\r\nd y"))
+    assert content(columns)[1:] == ([b"x", b"y"], [], 5)
+    assert columns.lines.tolist() == [1, 3, 4, 6]
     assert columns.source_ids.tolist() == [0, 1, 0, 1]
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import reprlib
+from numbers import Real
 from typing import Any
 
 from kio_client.core.errors import UsageError
@@ -17,6 +19,16 @@ def whole(name: str, value: Any, least: int | None = None) -> int:
         raise UsageError(f"{name} must be a whole number, not {value!r}") from None
     if least is not None and number < least:
         raise UsageError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def real(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    """`value` as a plain, finite float within the bounds, both included."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise UsageError(f"{name} must be a number, not {value!r}")
+    if not least <= (number := float(value)) <= most:
+        bound = f"at least {least:g}" if number < least else f"at most {most:g}"
+        raise UsageError(f"{name} must be {bound}, not {number:g}")
     return number
 
 

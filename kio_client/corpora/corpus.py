@@ -21,11 +21,9 @@ from kio_client.corpora.fields import DataDir, Field, Specs, open_field
 from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_timed
 from kio_client.corpora.key_lists import chunks, locate, selected
 from kio_client.corpora.lengths import LengthFile, find_lengths
-from kio_client.corpora.schema import FieldDescription, Schema
+from kio_client.corpora.schema import INT16_SCALE, FieldDescription, Schema
 from kio_client.corpora.segments import SegmentTable
 from kio_client.kernels import KeyIndex, Strings
-
-_INT16_SCALE = 32768.0
 
 
 class Corpus:
@@ -57,7 +55,7 @@ class Corpus:
         for name, column in self.columns.items():
             declared = fields[name].per_frame if name in fields else None
             per_frame = name == self.main or self._match_frames(name, declared)
-            scale = _INT16_SCALE if column.kind == "wave" else None
+            scale = INT16_SCALE if column.kind == "wave" else None
             described[name] = FieldDescription(column.kind, per_frame, scale=scale)
         self.schema = Schema(described, self.main)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from kio_client.core.errors import UsageError
 from kio_client.corpora.column import MATRICES
 
+INT16_SCALE = 32768.0
+
 
 @dataclass(frozen=True, slots=True)
 class FieldDescription:
@@ -39,8 +41,29 @@ class Schema:
         """`field`, or else the main field. Raises UsageError, naming `stage`, if it cannot hold matrices."""
         field = field or self.main
         if not (self.mapped or (field in self.fields and self.fields[field].kind in MATRICES)):
-            kinds = ", ".join(f"{name} ({each.kind})" for name, each in self.fields.items())
             raise UsageError(
-                f"{stage} needs a field of matrices, which {field!r} is not. The fields: {kinds}"
+                f"{stage} needs a field of matrices, which {field!r} is not. The fields: {self._kinds}"
             )
         return field
+
+    def audio_field(self, stage: str) -> str:
+        """The main field. Raises UsageError, naming `stage`, if it is not audio."""
+        if not self.main or self.fields[self.main].kind != "wave":
+            raise UsageError(
+                f"{stage} needs audio, but the fields are {self._kinds}. Put it before fbank or mfcc, and "
+                "open a data dir that has features too with fields=['wav', ...]"
+            )
+        return self.main
+
+    def audio_scale(self, stage: str) -> float:
+        """The full scale of the main field's samples. Raises UsageError, naming `stage`, if it is unknown."""
+        if scale := self.fields[self.audio_field(stage)].scale:
+            return scale
+        raise UsageError(
+            f"{stage} cannot tell the scale of audio that went through unit_scale() and then map(). "
+            "Leave unit_scale() out, or put it last"
+        )
+
+    @property
+    def _kinds(self) -> str:
+        return ", ".join(f"{name} ({each.kind})" for name, each in self.fields.items())

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kio_client.core.batch import Batch, Indices
+from kio_client.core.batch import Indices
 from kio_client.core.errors import KioError, located
 from kio_client.core.keys import quoted, to_texts
 from kio_client.corpora.column import values_of
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.schema import Schema
-from kio_client.training._minibatch import Minibatch, by_field, padded
+from kio_client.training._minibatch import Minibatch, by_field, column_values, padded
+from kio_client.training._signal import for_users
 from kio_client.training._stages.base import Columns, Example, Lengths, RandomContext, Stage
 
 
@@ -47,7 +48,8 @@ class StageChain:
 
     def examples(self, rows: Indices, seed: int, epoch: int) -> list[Example]:
         contexts = self._contexts(rows, seed, epoch)
-        return _transformed(*self._fetch(rows, contexts), rows, contexts) if contexts else []
+        examples = _transformed(*self._fetch(rows, contexts), rows, contexts) if contexts else []
+        return [{name: for_users(value) for name, value in example.items()} for example in examples]
 
     def batch(self, rows: Indices, seed: int, epoch: int, pad: Mapping[str, float]) -> Minibatch:
         contexts = self._contexts(rows, seed, epoch)
@@ -78,9 +80,7 @@ class StageChain:
 def _transformed(
     columns: Columns, stages: tuple[Stage, ...], rows: Indices, contexts: list[RandomContext]
 ) -> list[Example]:
-    values = {
-        name: values_of(each) if isinstance(each, Batch) else iter(each) for name, each in columns.items()
-    }
+    values = {name: iter(column_values(each)) for name, each in columns.items()}
     operands = [values_of(stage.operands.fetch(rows)) if stage.operands else iter(()) for stage in stages]
     examples = []
     # An utterance goes through every stage while it is still in the CPU's cache.

@@ -279,6 +279,7 @@ class Dataset:
 
     def _then(self, stage: Stage) -> Dataset:
         subset = self._subset
+        stage.ordinal = sum(each.method == stage.method for each in self._chain.stages)
         if stage.operand_table:
             subset, stage.operands, stage.content = stage.operand_table.join(subset)
         return self._derive(subset, stage)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -15,7 +15,7 @@ from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted
 from kio_client.corpora.column import MATRICES, values_of
 from kio_client.corpora.schema import Schema
-from kio_client.values.types import WaveData
+from kio_client.training._signal import Signal, for_stages, signals_of
 from kio_client.values.unpacking import unpack_into
 
 
@@ -56,11 +56,17 @@ def padded(keys: list[str], columns: Mapping[str, Batch | list[Any]], pad: Mappi
             if isinstance(column, Batch) and column.kind in MATRICES:
                 _add_packed(batch, name, column, pad.get(name, 0))
             else:
-                values = list(values_of(column)) if isinstance(column, Batch) else column
-                _add_values(batch, name, values, pad.get(name, 0))
+                _add_values(batch, name, list(column_values(column)), pad.get(name, 0))
         except DataError as error:
             raise located(error, f"field {name!r}") from None
     return batch
+
+
+def column_values(column: Batch | list[Any]) -> Iterable[Any]:
+    """The values as stages hold them."""
+    if not isinstance(column, Batch):
+        return map(for_stages, column)
+    return signals_of(column) if column.kind == "wave" else values_of(column)
 
 
 def by_field(examples: list[dict[str, Any]]) -> dict[str, list[Any]]:
@@ -103,7 +109,7 @@ def _add_packed(batch: Minibatch, name: str, column: Batch, pad: float) -> None:
 
 
 def _add_values(batch: Minibatch, name: str, values: list[Any], pad: float) -> None:
-    if all(isinstance(value, WaveData) for value in values):
+    if all(isinstance(value, Signal) for value in values):
         _add_waves(batch, name, values, pad)
     elif all(isinstance(value, int | float | np.number | np.bool_) for value in values):
         batch.fields[name] = np.array(values)
@@ -127,12 +133,15 @@ def _add_arrays(batch: Minibatch, name: str, arrays: list[NDArray[Any]], pad: fl
             target[row, : len(array)] = array
 
 
-def _add_waves(batch: Minibatch, name: str, waves: list[WaveData], pad: float) -> None:
-    batch.sample_rates[name] = _shared(batch.keys, [wave.sample_freq for wave in waves], None, "sample rate")
-    channels = _shared(batch.keys, [len(wave.data) for wave in waves], None, "channel count")
-    _add_arrays(batch, name, [wave.data[0] if channels == 1 else wave.data.numpy().T for wave in waves], pad)
-    if channels > 1:
-        batch.fields[name] = np.ascontiguousarray(batch[name].swapaxes(1, 2))
+def _add_waves(batch: Minibatch, name: str, waves: list[Signal], pad: float) -> None:
+    rates, counts = [wave.rate for wave in waves], [len(wave.samples) for wave in waves]
+    batch.sample_rates[name] = _shared(batch.keys, rates, None, "sample rate, which resample() gives")
+    channels = _shared(batch.keys, counts, None, "channel count, which mono() gives")
+    lengths = batch.lengths[name] = np.array(list(map(len, waves)), np.int64)
+    array = np.empty((len(waves), channels, lengths.max()), np.float32)
+    for row, wave in zip(array, waves, strict=True):
+        row[:, : len(wave)], row[:, len(wave) :] = wave.samples, pad
+    batch.fields[name] = array[:, 0] if channels == 1 else array
 
 
 def _allocate(

@@ -10,12 +10,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from kio_client.core.arguments import described
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import UsageError
+from kio_client.core.rng import RandomStream
 from kio_client.corpora.column import Column
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.schema import Schema
 from kio_client.training._operands import OperandTable
+from kio_client.training._signal import Signal
 
 Example = dict[str, Any]
 Columns = dict[str, Batch | list[Any]]
@@ -28,6 +31,13 @@ class RandomContext(NamedTuple):
     seed: int
     epoch: int
     key: str
+    repeat: int = 0
+    """How many times the key has come before in this epoch."""
+
+    @property
+    def occurrence(self) -> str:
+        """The key and the repeat in one string, which no other pair gives since no key has a newline."""
+        return f"{self.key}\n{self.repeat}" if self.repeat else self.key
 
 
 class Stage:
@@ -39,9 +49,27 @@ class Stage:
     operand_table: OperandTable | None = None
     """A table that it needs an entry of for each utterance. The dataset joins it, and sets `operands`."""
     operands: Column | None = None
+    ordinal = 0
+    """How many stages of its `method` come before it. The dataset sets it."""
+    commutes_with_crop = False
+    """Whether a crop gives the same result before it as after it. Such a crop can fetch only its part."""
+
+    @property
+    def method(self) -> str:
+        return self.name.partition("(")[0]
+
+    def random(self, context: RandomContext) -> RandomStream:
+        """This stage's own random numbers for an utterance."""
+        return RandomStream(
+            context.key, context.repeat, self.method, self.ordinal, context.seed, context.epoch
+        )
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
-        """Changes `example` in place. `operand` is the utterance's entry of `operand_table`, or None."""
+        """Changes `example` in place. `operand` is the utterance's entry of `operand_table`, or None.
+
+        Audio is a Signal; see `signal_of`. A stage may write to the other arrays, unless the schema is
+        `mapped`, since a user's function may return an array that it keeps.
+        """
         raise NotImplementedError
 
     def lengths(self, field: str, before: Lengths) -> Indices:
@@ -74,3 +102,9 @@ def field_of(fields: Mapping[str, Any], name: str) -> Any:
     if name not in fields:
         raise UsageError(f"there is no field {name!r}; the fields are {', '.join(fields)}")
     return fields[name]
+
+
+def signal_of(example: Example, name: str) -> Signal:
+    if not isinstance(value := field_of(example, name), Signal):
+        raise UsageError(f"{name!r} must be a WaveData, but map() made it {described(value)}")
+    return value

@@ -13,13 +13,13 @@ from kio_client.core.backend import Rows
 from kio_client.core.batch import Indices
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.rng import crop_start
-from kio_client.corpora.column import values_of
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.fields import Specs
 from kio_client.corpora.schema import Schema
+from kio_client.training._minibatch import column_values
 from kio_client.training._operands import OperandTable
+from kio_client.training._signal import Signal
 from kio_client.training._stages.base import Columns, Example, Lengths, RandomContext, Stage, field_of
-from kio_client.values.types import WaveData
 
 
 class FrameChoice(Stage):
@@ -39,13 +39,13 @@ class FrameChoice(Stage):
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
         main = self.schema.main
-        frames = _length_of(field_of(example, main))
+        frames = len(field_of(example, main))
         present = [name for name in self.cut if name in example]
         for name in present:
-            if (length := _length_of(example[name])) != frames:
+            if (length := len(example[name])) != frames:
                 raise DataError(f"{main!r} has {frames} frames but {name!r} has {length}")
         for name in example.keys() - self.schema.fields.keys():
-            if _is_sequence(example[name]) and _length_of(example[name]) == frames:
+            if _is_sequence(example[name]) and len(example[name]) == frames:
                 raise UsageError(
                     f"{name!r} comes from map() and is as long as {main!r}, but only joined fields are kept "
                     "aligned. Put the map() after this, or have it keep the field's name"
@@ -122,13 +122,13 @@ class Crop(FrameChoice):
             elif column.cuts_rows:
                 columns[name] = column.fetch(rows, parts)
             else:
-                values = zip(values_of(column.fetch(rows)), windows, strict=True)
+                values = zip(column_values(column.fetch(rows)), windows, strict=True)
                 columns[name] = [_frames_of(value, np.arange(*window)) for value, window in values]
         return columns
 
     def _window(self, frames: int, context: RandomContext) -> Rows:
         seed = context.seed if self.seed is None else self.seed
-        start = crop_start(frames, self.length, seed, context.epoch, context.key)
+        start = crop_start(frames, self.length, seed, context.epoch, context.occurrence)
         return Rows(start, min(start + self.length, frames))
 
 
@@ -142,15 +142,11 @@ def _check_alignment(given: Schema, stage: str) -> None:
             )
 
 
-def _length_of(value: Any) -> int:
-    return int(value.data.shape[1]) if isinstance(value, WaveData) else len(value)
-
-
 def _frames_of(value: Any, chosen: Indices) -> Any:
-    if isinstance(value, WaveData):
-        return WaveData(value.sample_freq, value.data[:, chosen])
+    if isinstance(value, Signal):
+        return Signal(value.rate, value.samples[:, chosen])
     return [value[frame] for frame in chosen.tolist()] if isinstance(value, list) else value[chosen]
 
 
 def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | WaveData) or bool(getattr(value, "shape", ()))
+    return isinstance(value, list | Signal) or bool(getattr(value, "shape", ()))

@@ -33,7 +33,7 @@ class Framing(Stage):
 
     def apply(self, example, operand, context):
         wave = example["wav"] if "wav" in self.schema.fields else example.pop("wav")
-        example["feats"] = framed(wave.data.numpy()[0])
+        example["feats"] = framed(wave.samples[0].astype(np.float32))
 
 
 class Repeating(Stage):
@@ -49,7 +49,7 @@ class Repeating(Stage):
         return before.of(field) * [1 + draw(before.seed, before.epoch, key) % 3 for key in keys]
 
     def apply(self, example, operand, context):
-        example["feats"] = example["feats"].repeat(1 + draw(*context) % 3, axis=0)
+        example["feats"] = example["feats"].repeat(1 + draw(*context[:3]) % 3, axis=0)
 
 
 def framed(samples):

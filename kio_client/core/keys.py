@@ -30,6 +30,14 @@ def to_texts(keys: Sequence[bytes]) -> list[str]:
     return to_text(b"\n".join(keys)).split("\n") if keys else []
 
 
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def quoted(key: str | bytes) -> str:
     """A key as messages show it: in quotes, with control characters and stray bytes escaped."""
     text = key if isinstance(key, str) else to_text(key)

@@ -67,6 +67,21 @@ def _problems(
     recorded: Mapping[str, bytes] | None,
     writer: SumsWriter | None,
 ) -> Defects:
+    """`Dataset` is asked only if nothing else is wrong, since it would repeat the other problems."""
+    sound = True
+    for problem in _checks(folder, tables, recorded, writer):
+        sound = False
+        yield problem
+    if folder and sound:
+        yield from data_dirs.refusals(folder, {table.name: table for table in tables})
+
+
+def _checks(
+    folder: str | None,
+    tables: list[TableCheck],
+    recorded: Mapping[str, bytes] | None,
+    writer: SumsWriter | None,
+) -> Defects:
     """Takes out of `tables` those of a data dir that cannot be checked for want of a kind."""
     for table in tables[:]:
         name = table.name if folder else SINGLE_TABLE

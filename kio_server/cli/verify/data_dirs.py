@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from kio_client.core.backend import Segment
 from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
-from kio_client.core.keys import quoted, to_text
+from kio_client.core.keys import is_utf8, quoted, to_text
 from kio_client.corpora.fields import SCRIPT_KINDS
 from kio_client.corpora.lengths import DURATION_SLACK
 from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse, read_batches
+from kio_client.training import Dataset
 from kio_server.cli.verify.problems import Defect, Defects
-from kio_server.cli.verify.table_checks import KeyList, TableCheck
+from kio_server.cli.verify.table_checks import CHANNELS, KeyList, TableCheck
 from kio_server.engine import codecs
 
 _SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
@@ -42,7 +43,10 @@ def tables_in(folder: str) -> list[TableCheck]:
             if len(files) == 1 and posixpath.basename(files[0].name) == posixpath.basename(folder):
                 raise UsageError(f"{folder} is a file. To verify it, put ark: or scp: in front") from None
     scripts = [name for name in sorted(names) if name.endswith(".scp")]
-    tables = [TableCheck(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, "")) for name in scripts]
+    tables = [
+        TableCheck(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, ""), has_segments="segments" in names)
+        for name in scripts
+    ]
     # As lines of any tokens, so that a malformed line does not hide the ones after it.
     tables += [
         TableCheck(name, f"ark:{folder}/{name}", "token_vector")
@@ -77,6 +81,8 @@ def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
         for name in ("reco2dur",) if segments else ("reco2dur", "utt2dur"):
             yield from _durations(tables.get(name), waves, seconds)
     yield from _missing(folder, "utterance", utterances)
+    if text := tables.get("text"):
+        yield from _encoding(text)
     if utt2spk := tables.get("utt2spk"):
         numbers: dict[bytes, int] = {}
         yield from _speakers(utt2spk, tables.get("spk2utt"), numbers)
@@ -86,6 +92,31 @@ def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
         yield from _frames(feats, tables.get("utt2num_frames"), tables.get("vad.scp"))
         if cmvn := tables.get("cmvn.scp"):
             yield from _statistics(feats, cmvn)
+
+
+def refusals(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
+    """Opens the data dir as a trainer would, so that `Dataset` has no rule that the check does not apply."""
+    lists = [name for name in ("text", "utt2spk") if name in tables]
+    messages = set()
+    for signal in ("feats", "wav"):
+        if f"{signal}.scp" in tables:
+            try:
+                Dataset(folder, [signal, *lists])
+            except DataError as error:
+                if str(error) not in messages:
+                    yield Defect("dataset", f"{signal}.scp", None, f"Dataset refuses {folder}: {error}")
+                messages.add(str(error))
+
+
+def _encoding(text: TableCheck) -> Defects:
+    """One problem for the whole file, since one conversion mends it."""
+    rows = [row for row, words in _lines(text) if not is_utf8(b" ".join(words))]
+    if rows:
+        cause = (
+            f"the file is not UTF-8, in this and {len(rows) - 1:,} more of its {len(text.keys):,} lines. "
+            "Convert it with iconv -f ENCODING -t UTF-8, or pass encoding= to Dataset"
+        )
+        yield text.problem("encoding", rows[0], cause)
 
 
 def _missing(folder: str, role: str, files: Sequence[KeyList]) -> Defects:
@@ -130,6 +161,7 @@ def _segments(
     seconds: NDArray[np.float64],
 ) -> Defects:
     """Also notes the recordings that are named, and the durations that the lines give."""
+    kept_channels = np.full(len(segments.keys), -1)
     for row, fields in _lines(segments):
         recordings.update(dict.fromkeys(fields[:1]))
         if not (numbers := SegmentTable.parse(fields[1:])):
@@ -146,8 +178,10 @@ def _segments(
             try:
                 if samples > 0:
                     codecs.segment_bounds(segment, rate, samples, channels)
+                    kept_channels[row] = channels if channel < 0 else 1
             except DataError as error:
                 yield segments.problem("mismatch", row, str(error))
+    yield from segments.outliers(kept_channels, CHANNELS)
 
 
 def _durations(listed: TableCheck | None, source: TableCheck, seconds: NDArray[np.float64]) -> Defects:

@@ -16,6 +16,8 @@ DefectType = Literal[
     "not-finite",
     "dimension",
     "odd-key",
+    "encoding",
+    "dataset",
     "malformed",
     "missing",
     "mismatch",

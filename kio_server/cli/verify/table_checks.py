@@ -23,6 +23,8 @@ from kio_server.cli import terminal
 from kio_server.cli.verify.problems import Defect, Defects, DefectType
 from kio_server.cli.verify.sums import RecordedSums, SumsWriter
 
+CHANNELS = "a channel count of {:,}"
+
 _FALSE_BLANK = re.compile("[^\\S\0-\x7f]|[\u200b\u2060\ufeff]|(?<![^\0-\x7f])\udca0(?![^\0-\x7f])")
 """Spaces outside ASCII, those of no width, and Latin-1's no-break space."""
 _ENTRY = np.dtype([(name, np.int64) for name in ("file", "position", "rows", "cols", "sample_rate")])
@@ -54,8 +56,10 @@ class KeyList:
 class TableCheck(KeyList):
     """Checks a table. After `run` it holds the table's keys, and the place and shape of each entry."""
 
-    def __init__(self, name: str, spec: str, kind: str) -> None:
+    def __init__(self, name: str, spec: str, kind: str, *, has_segments: bool = False) -> None:
+        """With `has_segments`, recordings may differ in channels, since a segment can choose one."""
         super().__init__(name)
+        self._has_segments = has_segments
         self.spec = spec
         self.kind = kind
         self._is_script = parse_read(spec).container == "scp"
@@ -86,6 +90,8 @@ class TableCheck(KeyList):
             yield Defect.of_error(self.name, b"", error)
         yield from self._duplicates()
         yield from self._dimensions()
+        if self.kind == "wave" and not self._has_segments:
+            yield from self.outliers(np.where(self.entries["rows"] > 0, self.entries["cols"], -1), CHANNELS)
         for key in recorded.left if recorded else ():
             cause = "the table lacks it" if self.whole else "damage hides it"
             yield Defect.at("checksum", self.name, self.name, key, f"the key has a recorded sum, but {cause}")
@@ -125,13 +131,18 @@ class TableCheck(KeyList):
             field, wording = "sample_rate", "a sample rate of {:,} Hz"
         else:
             field, wording = "cols", "{:,} columns"
-        rows = np.flatnonzero(self.entries["rows"] > 0)
-        sizes = self.entries[field][rows]
+        sizes = np.where(self.entries["rows"] > 0, self.entries[field], -1)
+        return self.outliers(sizes, wording, need_majority=vectors)
+
+    def outliers(self, sizes: NDArray[np.int64], wording: str, *, need_majority: bool = False) -> Defects:
+        """The entries whose size is not the commonest, and so cannot share a batch. -1 is an unknown size."""
+        rows = np.flatnonzero(sizes >= 0)
+        sizes = sizes[rows]
         if not len(rows) or np.ptp(sizes) == 0:
             return
         _, firsts, counts = np.unique(sizes, return_index=True, return_counts=True)
         usual, most = sizes[firsts[counts == counts.max()].min()], counts.max()
-        if vectors and 2 * most <= len(rows):
+        if need_majority and 2 * most <= len(rows):
             return
         for row, size in zip(rows[sizes != usual].tolist(), sizes[sizes != usual].tolist(), strict=True):
             cause = (

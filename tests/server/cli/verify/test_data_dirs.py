@@ -23,7 +23,7 @@ def data_dir(place):
     soundfile.write("r.wav", RAMP, 8000)
     write("wav.scp", "ra r.wav", "rb r.wav")
     write("segments", "a1 ra 0 1", "a2 ra 1 -1", "b1 rb 0.5 2.2 0")
-    write("text", "a1 one", "a2 two words", "b1")
+    write("text", "a1 one", "a2 two words", "b1 three")
     write("utt2spk", "a1 a", "a2 a", "b1 b")
     write("spk2utt", "a a1 a2", "b b1")
     write("utt2num_frames", "a1 5", "a2 5", "b1 5")
@@ -38,6 +38,7 @@ def data_dir(place):
     ("name", "old", "new", "expected", "words"),
     [
         ("text", "one", "1", [], ""),
+        ("text", " three", "", [("dataset", None)], "1 with an empty transcript: 'b1'"),
         ("utt2num_frames", "a2 5", "a2 6", [("mismatch", "a2")], "says 6 frames, but the features have 5"),
         ("utt2num_frames", "5\na2 5", "x\na2 4", [("malformed", "a1"), ("mismatch", "a2")], "a number"),
         ("text", "a1 one\n", "", [("missing", "a1")], "utt2spk but not in text"),
@@ -48,7 +49,7 @@ def data_dir(place):
             [("odd-key", "a1\xa0one"), ("missing", "a1"), ("missing", "a1\xa0one")],
             r"\xa0",
         ),
-        ("text", "b1", "b1\na1 again", [("duplicate", "a1")], "text, byte 3"),
+        ("text", "three", "three\na1 again", [("duplicate", "a1")], "text, byte 3"),
         ("text", "a2", "a\0", [("unreadable", None)], "text, byte 7"),
         ("wav.scp", "rb", "rc", [("missing", "rb"), ("missing", "rc")], "reco2dur but not in wav.scp"),
         ("cmvn.scp", "b ", "c ", [("missing", "b"), ("missing", "c")], "spk2utt but not in cmvn.scp"),
@@ -88,6 +89,24 @@ def test_a_data_dir_with_little_in_it(place, check):
     Path("utt2dur").unlink()
     write("feats.scp")
     assert [key for _, key in check(place.path("."))] == ["b", "a", "b", "c"]
+
+
+@both
+def test_utterances_that_cannot_share_a_batch(place, check):
+    soundfile.write("mono.wav", RAMP, 8000)
+    soundfile.write("stereo.wav", np.stack([RAMP, RAMP], axis=1), 8000)
+    write("wav.scp", "a mono.wav", "b stereo.wav", "c mono.wav")
+    assert check(place.path(".")) == [("dimension", "b")] and "channel count of 2" in check.text
+    write("segments", "a1 a 0 1", "b1 b 0 1 1", "c1 c 0 1")
+    assert check(place.path(".")) == []
+    replace("segments", "0 1 1", "0 1")
+    assert check(place.path(".")) == [("dimension", "b1")]
+
+
+@both
+def test_text_that_is_not_utf8(data_dir, check):
+    Path("text").write_bytes("a1 one\na2 你好 世界\nb1 天气\n".encode("gbk"))
+    assert check(data_dir) == [("encoding", "a2")] and "not UTF-8, in this and 1 more" in check.text
 
 
 @both

@@ -5,6 +5,7 @@
         feats = await table["utt1"]
 
 Each call runs the blocking client in a thread, so the two cannot differ, and the event loop never waits.
+At most 64 calls run at a time and the others queue; each Reader has one thread of its own while it reads.
 Cancelling a task ends the call behind it.
 """
 

@@ -16,7 +16,20 @@ Batches = Generator[Batch, None, None]
 """Closing one ends the work behind it."""
 
 CONTENT = slice(0, 17)
-"""The part of a table's version that is equal wherever the data is."""
+"""The part of a table's version that is equal wherever the data is. Of large archives it covers a sample."""
+INDEXED, PARTLY_INDEXED = b"\0indexed", b"\0in part"
+"""One of these follows CONTENT if the table has a stored index, and then comes a hash of all its files."""
+_MARK, _HASH = slice(17, 25), slice(25, 33)
+
+
+def content_hash(version: bytes) -> bytes:
+    """A hash of every file that the table reads. It is empty if the table has no stored index."""
+    return version[_HASH] if version[_MARK] in (INDEXED, PARTLY_INDEXED) else b""
+
+
+def covers_all(version: bytes) -> bool:
+    """Whether equal versions mean equal values: the table has an index, and no entry from a pipe or a URL."""
+    return version[_MARK] == INDEXED
 
 
 class TableRef(NamedTuple):

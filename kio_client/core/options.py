@@ -28,7 +28,8 @@ class Options:
     tls_key: str | os.PathLike[str] | None = None
     """A PEM file with that certificate's key (`KIO_TLS_KEY`)."""
     connect_timeout: float = 2.0
-    """Seconds to go on trying when no replica has answered yet. Short, so that a wrong address fails fast."""
+    """Seconds to go on trying when no replica has answered yet. Short, so that a wrong address fails fast.
+    Unless it is changed, a Dataset waits for `retry_timeout`, since its server may still be starting."""
     retry_timeout: float = 60.0
     """Seconds to go on trying when a stream or an open table loses its replicas, or they are overloaded."""
     silence_timeout: float = 10.0
@@ -40,6 +41,14 @@ class Options:
 
 
 _DEFAULT = Options()
+
+
+def waiting_for_start(options: Options | None) -> Options:
+    """The options of a training job, which often starts together with its servers and so waits for them."""
+    options = options or _DEFAULT
+    if isinstance(options, Options) and options.connect_timeout == _DEFAULT.connect_timeout:
+        return replace(options, connect_timeout=options.retry_timeout)
+    return options
 
 
 def with_environment(options: Options | None) -> Options:

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,8 @@ from kio_client.core import cancellation, forks
 
 _T = TypeVar("_T")
 
+MOST_RUNNING = 64
+"""How many calls of `run` work at a time. The others wait for their turn."""
 _IDLE_SECONDS = 30.0
 _idle: list[SimpleQueue[Callable[[], object]]] = []
 """The task queue of each idle thread."""
@@ -44,10 +47,45 @@ def _work(tasks: SimpleQueue[Callable[[], object]]) -> None:
                 return _idle.remove(tasks)
 
 
+class _BoundedPool:
+    """Runs tasks in their order, in a bounded number of threads. Unlike an executor's, they delay no exit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._queued: deque[Callable[[], object]] = deque()
+        self._threads = 0
+
+    def submit(self, task: Callable[[], object]) -> None:
+        with self._lock:
+            if self._threads < MOST_RUNNING:
+                in_thread(self._drain)
+                self._threads += 1
+            self._queued.append(task)
+
+    def _drain(self) -> None:
+        while task := self._next():
+            task()
+
+    def _next(self) -> Callable[[], object] | None:
+        with self._lock:
+            if self._queued:
+                return self._queued.popleft()
+            self._threads -= 1
+            return None
+
+
+_pool = _BoundedPool()
+forks.in_child(_pool.reset)
+
+
 class Job:
     """Runs the steps of one piece of work in threads, one step at a time, until it is abandoned."""
 
-    def __init__(self) -> None:
+    def __init__(self, launch: Callable[[Callable[[], object]], None] = in_thread) -> None:
+        self._launch = launch
         self._abandoned = threading.Event()
         self._context = contextvars.copy_context()
         self._context.run(cancellation.abandoned.set, self._abandoned)
@@ -58,17 +96,21 @@ class Job:
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         self._running.acquire()
         try:
-            in_thread(partial(self._run, step, future))
+            self._launch(partial(self._run, step, future))
         except BaseException:
             self._running.release()
             raise
         return future
 
-    def abandon(self, clean_up: Callable[[], object] = lambda: None) -> None:
+    def interrupt(self) -> None:
+        """Tells the running step to stop at its next wait."""
+        self._abandoned.set()
+
+    def abandon(self, clean_up: Callable[[], object]) -> None:
         """Tells the running step to stop, and cleans up in a thread once it has. Does not wait."""
 
         def follow() -> None:
-            self._abandoned.set()
+            self.interrupt()
             with self._running:
                 clean_up()
 
@@ -92,10 +134,15 @@ def _resolve(future: asyncio.Future[_T], setter: Callable[[Any], None], outcome:
 
 
 async def run(work: Callable[[], _T]) -> _T:
-    """If the caller is cancelled, the work stops at its next wait."""
-    job = Job()
+    """If the caller is cancelled, the work stops at its next wait, or does not begin."""
+
+    def step() -> _T:
+        cancellation.check()
+        return work()
+
+    job = Job(_pool.submit)
     try:
-        return await job.start(work)
+        return await job.start(step)
     except asyncio.CancelledError:
-        job.abandon()
+        job.interrupt()
         raise

@@ -7,7 +7,7 @@ it is joined on behind the other fields, and sliced off again. Any protobuf libr
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from kio_client import kernels
 from kio_client.core.batch import MESSAGE_BYTES, Batch, Buffer, Skipped
 from kio_client.core.errors import DataError
-from kio_client.wire import messages
+from kio_client.wire import checksums, messages
 from kio_client.wire import tables_pb2 as pb
 
 _PAYLOAD_SIZE = struct.Struct("<BI")
@@ -32,8 +32,8 @@ def last_field_header(size: int) -> bytes:
     return bytes([*header, size])
 
 
-def serialize(batch: Batch) -> Iterator[bytes]:
-    """One message, or several if the entries are large."""
+def serialize(batch: Batch, join: Callable[[list[Buffer]], bytes] = b"".join) -> Iterator[bytes]:
+    """One message, or several if the entries are large. `join` makes a message of its pieces."""
     sizes = list(map(len, batch.data))
     fields = pb.Batch(
         kind=messages.kind_to_wire(batch.kind),
@@ -47,9 +47,7 @@ def serialize(batch: Batch) -> Iterator[bytes]:
     ).SerializeToString()
     total = sum(sizes)
     for pieces, size in _portions(batch.data) if total > MESSAGE_BYTES else [(batch.data, total)]:
-        yield b"".join(
-            [_PAYLOAD_SIZE.pack(_PAYLOAD_SIZE_TAG, size), fields, last_field_header(size), *pieces]
-        )
+        yield join([_PAYLOAD_SIZE.pack(_PAYLOAD_SIZE_TAG, size), fields, last_field_header(size), *pieces])
         fields = b""
 
 
@@ -69,12 +67,13 @@ def _portions(data: list[Buffer]) -> Iterator[tuple[list[Buffer], int]]:
 def parse(raw: bytes) -> tuple[pb.Batch, Buffer]:
     """A message's other fields, and its payload."""
     try:
-        if len(raw) > _PAYLOAD_SIZE.size and raw[0] == _PAYLOAD_SIZE_TAG:
-            size = _PAYLOAD_SIZE.unpack_from(raw)[1]
+        start = checksums.body_offset(raw)
+        if len(raw) > start + _PAYLOAD_SIZE.size and raw[start] == _PAYLOAD_SIZE_TAG:
+            size = _PAYLOAD_SIZE.unpack_from(raw, start)[1]
             header = last_field_header(size)
             end = len(raw) - size - len(header)
-            if end > 0 and raw.startswith(header, end):
-                return pb.Batch.FromString(raw[:end]), memoryview(raw)[end + len(header) :]
+            if end > start and raw.startswith(header, end):
+                return pb.Batch.FromString(raw[start:end]), memoryview(raw)[end + len(header) :]
         fields = pb.Batch.FromString(raw)
     except DecodeError:
         raise DataError("a message is no kio.v1.Batch") from None

@@ -7,10 +7,10 @@ import logging
 import os
 import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import grpc
 
@@ -18,16 +18,23 @@ from kio_client.core import cancellation, forks, threads
 from kio_client.core.errors import AccessError, KioError, LimitError, UsageError, naming
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
-from kio_client.wire import messages
-from kio_client.wire import tables_pb2 as pb
+from kio_client.wire import checksums, messages
+from kio_client.wire.checksums import CallChecksums, DamagedError
 from kio_client.wire.waiting import RECONNECT_MS, Wait, guard_forks, hold_forks
 
+_log = logging.getLogger("kio")
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would share its parent's connections
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would divert even 127.0.0.1
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
     ("grpc.initial_reconnect_backoff_ms", RECONNECT_MS),
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
+    # The server's pings keep an idle connection alive; these are for the way to a proxy that answers those.
+    # A server of the first release hangs up on a client that pings more often, or for long with no call.
+    ("grpc.keepalive_time_ms", 310_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.client_idle_timeout_ms", 400_000),
 ]
 # Under grpcio 1.62 a probe for the window's size may outlive a fork, and then ends the child with status 64.
 # 1.86 is the first release that is known to be free of that, so older ones get a fixed window.
@@ -35,6 +42,7 @@ if tuple(map(int, grpc.__version__.split(".")[:2])) < (1, 86):
     _CHANNEL_OPTIONS += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20)]
 _LONGEST_DEADLINE = 1e8
 """Seconds. grpc takes infinity for a time long past."""
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 _HANG_UP = re.compile("Socket closed|reset by peer|Broken pipe")
 _REFUSALS: dict[grpc.StatusCode, type[KioError]] = {
     grpc.StatusCode.UNAUTHENTICATED: AccessError,
@@ -67,6 +75,14 @@ class Interrupted(Lost):
     """A fork, or another call's loss, ended the call through no fault of the server's."""
 
 
+class Rejected(Lost):
+    """The call was turned away before its checksum was looked at, so a damaged header may be the cause."""
+
+    def __init__(self, error: KioError) -> None:
+        super().__init__(str(error))
+        self.error = error
+
+
 class Channel:
     def __init__(self, address: Address, options: Options) -> None:
         self.address = address
@@ -74,33 +90,35 @@ class Channel:
         self._pid = os.getpid()
         if options.token and not (options.token.isascii() and options.token.isprintable()):
             raise UsageError("the token has characters other than printable ASCII, such as a line end")
-        self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else ()
+        token = [("authorization", f"Bearer {options.token}")] if options.token else []
+        self._metadata = ((checksums.METADATA, checksums.ALGORITHM), *token)
         if options.token and not address.tls and not ipaddress.ip_address(address.ip).is_loopback:
             _warn_of_plain_text(address.host)
         target = str(Host(address.ip, address.host.port))
         target = f"ipv6:{target}" if ":" in address.ip else f"ipv4:{target}"
+        # grpc would send the IP address, and a proxy that routes by name would not know the call.
+        settings = [*_CHANNEL_OPTIONS, ("grpc.default_authority", str(address.host))]
         with Wait():
             if address.tls:
                 name = [("grpc.ssl_target_name_override", address.host.name)]
-                self._channel = grpc.secure_channel(target, _credentials(options), [*_CHANNEL_OPTIONS, *name])
+                self._channel = grpc.secure_channel(target, _credentials(options), [*settings, *name])
             else:
-                self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+                self._channel = grpc.insecure_channel(target, settings)
         guard_forks()
         self._methods: dict[str, Any] = {}
         self._calls: list[None] = []
-        self._closing = False
+        self._closing = self._has_answered = False
 
     def ask(self, method: str, request: bytes) -> bytes:
         """Returns the response of a unary method, which never waits on the server. Raises as `call` does."""
-        try:
-            with self._in_use(), Wait():
-                answer: bytes = self._method(method, "unary_unary")(
-                    request, min(self.options.silence_timeout, _LONGEST_DEADLINE), self._metadata
-                )
-        except grpc.RpcError as error:
-            cancellation.check()
-            raise self._translated(error, error.code() is grpc.StatusCode.DEADLINE_EXCEEDED) from None
-        return answer
+        return self._ask(method, request, self.options.silence_timeout)
+
+    def expect_life(self, seconds: float) -> None:
+        """Raises Lost unless the server has answered on this channel before, or does within `seconds`."""
+        if not self._has_answered:
+            with suppress(Rejected):  # by a proxy that passes on only kio's own calls
+                self._ask(_HEALTH_CHECK, b"", seconds)
+            self._has_answered = True
 
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         """Yields the responses, without the empty heartbeats. Raises Lost, or the server's own error."""
@@ -125,15 +143,39 @@ class Channel:
             if self._closing:
                 raise Interrupted("the channel was closed")
             yield
+        except DamagedError as damage:
+            _log.warning("%s: %s", self.address, damage)
+            raise Lost(str(damage)) from None
         finally:
             self._calls.pop()
             if self._closing:
                 self.close()
 
+    def _ask(self, method: str, request: bytes, seconds: float) -> bytes:
+        sums = CallChecksums(method, in_use=True)
+        with self._in_use():
+            try:
+                with Wait():
+                    answer, call = self._method(method, "unary_unary").with_call(
+                        sums.request_to_send(request), min(seconds, _LONGEST_DEADLINE), self._metadata
+                    )
+            except grpc.RpcError as error:
+                cancellation.check()
+                timed_out = error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+                raise (_silent(seconds) if timed_out else self._translated(error)) from None
+            if answer:
+                sums.answers.check(answer)
+            sums.answers.check_end(_trailer(call, checksums.METADATA))
+        self._has_answered = True
+        return cast(bytes, answer)
+
     def _responses(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         shape = "unary_stream" if isinstance(request, bytes) else "stream_stream"
+        sums = CallChecksums(method, in_use=True)
+        send = sums.request_to_send
+        outgoing = send(request) if isinstance(request, bytes) else map(send, request)
         with Wait():
-            call = self._method(method, shape)(request, metadata=self._metadata)
+            call = self._method(method, shape)(outgoing, metadata=self._metadata)
         wait = Wait(self.options.silence_timeout, call.cancel, resumable=isinstance(request, bytes))
         try:
             while True:
@@ -141,15 +183,18 @@ class Channel:
                     raise Interrupted("the call was made before a fork")
                 with wait:
                     answer = next(call, None)
+                self._has_answered = True
                 if answer is None:
-                    return
+                    return sums.answers.check_end(_trailer(call, checksums.METADATA))
                 if answer:
-                    yield answer
+                    yield sums.answers.check(answer)
         except grpc.RpcError as error:
             cancellation.check()
             if wait.interrupted:
                 raise Interrupted("the process forked") from None
-            raise self._translated(error, wait.timed_out) from None
+            raise (
+                _silent(self.options.silence_timeout) if wait.timed_out else self._translated(error)
+            ) from None
         finally:
             if os.getpid() == self._pid:
                 call.cancel()
@@ -162,13 +207,10 @@ class Channel:
             self._methods[name] = getattr(self._channel, shape)(path)
         return self._methods[name]
 
-    def _translated(self, error: grpc.RpcError, timed_out: bool) -> Exception:
-        if timed_out:
-            return Silent(f"silent for {self.options.silence_timeout:g} s")
-        metadata: Any = error.trailing_metadata() or ()
-        for name, value in metadata:
-            if name == messages.ERROR_METADATA:
-                return messages.error_from_wire(pb.Error.FromString(value))
+    def _translated(self, error: grpc.RpcError) -> Exception:
+        if (report := _trailer(error, messages.ERROR_METADATA)) is not None:
+            reported = messages.error_from_metadata(report)
+            return Rejected(reported) if error.code() is grpc.StatusCode.UNAUTHENTICATED else reported
         # grpc nests its causes, and the innermost says the most.
         _, connecting, details = (error.details() or error.code().name).rpartition("last error: ")
         if "larger than max" in details:
@@ -177,8 +219,16 @@ class Channel:
             wanted = "a client certificate, or another (KIO_TLS_CERT)" if self.address.tls else "kios://"
             details += f" (does the server want {wanted}?)"
         if refusal := _REFUSALS.get(error.code()):
-            return refusal(f"{self.address}: {details}")
+            return Rejected(refusal(f"{self.address}: {details}"))
         return Lost(details.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: "))
+
+
+def _trailer(call: Any, name: str) -> Any:
+    return dict(call.trailing_metadata() or ()).get(name)
+
+
+def _silent(seconds: float) -> Silent:
+    return Silent(f"silent for {seconds:g} s")
 
 
 _channels: dict[tuple[Address, Options], Channel] = {}
@@ -201,7 +251,7 @@ def discard(channel: Channel) -> None:
 
 @cache
 def _warn_of_plain_text(host: Host) -> None:
-    logging.getLogger("kio").warning("the token goes to %s as plain text; kios:// would encrypt it", host)
+    _log.warning("the token goes to %s as plain text; kios:// would encrypt it", host)
 
 
 def _credentials(options: Options) -> grpc.ChannelCredentials:

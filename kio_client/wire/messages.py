@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from google.protobuf.message import DecodeError
+
 from kio_client.core import errors
 from kio_client.core.backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.kinds import KINDS, kind_named
 from kio_client.wire import tables_pb2 as pb
+from kio_client.wire.checksums import ChecksumChain, DamagedError
 
 SERVICE = "kio.v1.Tables"
 ERROR_METADATA = "kio-error-bin"
@@ -131,6 +134,22 @@ def error_to_wire(error: KioError) -> pb.Error:
     if len(message) > _MOST_ERROR_BYTES:  # the place is at the start and the cause at the end
         message = message[: _MOST_ERROR_BYTES // 2] + b"..." + message[-_MOST_ERROR_BYTES // 2 :]
     return pb.Error(type=type(error).__name__, message=message)
+
+
+def error_to_metadata(error: KioError) -> bytes:
+    """An error may come before any request is read, so its checksum is seeded with nothing of the call."""
+    return ChecksumChain(in_use=True).join([error_to_wire(error).SerializeToString()])
+
+
+def error_from_metadata(value: bytes) -> KioError:
+    """Returns a DamagedError if the server reports a damaged request, or if the report is damaged itself."""
+    try:
+        error = pb.Error.FromString(ChecksumChain().check(value))
+    except (DamagedError, DecodeError):
+        return DamagedError("an error message was damaged on its way")
+    if error.type == DamagedError.__name__:
+        return DamagedError(to_text(error.message))
+    return error_from_wire(error)
 
 
 def error_from_wire(error: pb.Error) -> KioError:

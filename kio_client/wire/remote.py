@@ -15,6 +15,7 @@ from kio_client.core.specifiers import Url
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel
+from kio_client.wire.pins import Pin
 from kio_client.wire.replicas import Replicas
 from kio_client.wire.segment_rows import with_rows_cut
 from kio_client.wire.uploads import Upload
@@ -29,14 +30,14 @@ _Resumable = pb.ReadRequest | pb.FetchRequest | pb.ListRequest
 
 class RemoteBackend:
     def __init__(self, url: Url, options: Options) -> None:
-        self._hosts = url.hosts
         self._replicas = Replicas(url.hosts, url.tls, options)
 
     def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
-        yield from _scan(self._replicas, self._to_stream(table), detail, indexed=False)
+        yield from _scan(self._pin_for_stream(table), detail, indexed=False)
 
     def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
-        request = pb.InspectRequest(table=self._to_stream(table), sums=sums)
+        pin = self._pin_for_stream(table)
+        request = pb.InspectRequest(table=pin.table, sums=sums)
 
         def attempt(channel: Channel) -> Generator[Findings, None, None]:
             with closing(channel.call("Inspect", request.SerializeToString())) as answers:
@@ -44,11 +45,11 @@ class RemoteBackend:
                     request.cursor = findings.cursor
                     yield messages.findings_from_wire(findings)
 
-        yield from self._replicas.run(attempt, pinned=bool(request.table.version))
+        yield from pin.run(request.table, attempt)
 
     def open(self, table: TableRef, version: bytes = b"") -> RemoteTable:
-        description = self._describe(table, version, index=True)
-        return RemoteTable(self._replicas, table, version or description.version, description)
+        pin = Pin(self._replicas, table, version)
+        return RemoteTable(self._replicas, pin, pin.open(index=True))
 
     def load(self, path: str, kind: str) -> Batch:
         request = pb.LoadRequest(
@@ -62,12 +63,12 @@ class RemoteBackend:
         return batch
 
     def browse(self, path: str) -> list[FileInfo]:
-        answers = self._ask("Browse", pb.BrowseRequest(path=to_bytes(path)).SerializeToString(), pinned=False)
+        answers = self._ask("Browse", pb.BrowseRequest(path=to_bytes(path)).SerializeToString())
         files = (file for answer in answers for file in pb.Listing.FromString(answer).files)
         return [FileInfo(to_text(file.name), file.folder, file.size) for file in files]
 
     def create(self, target: Target) -> Sink:
-        if len(self._hosts) > 1:
+        if len(self._replicas.hosts) > 1:
             raise UsageError(
                 "a table is written to one server; name one host, and copy the files to its replicas"
             )
@@ -78,37 +79,31 @@ class RemoteBackend:
         (upload,) = self._replicas.run(attempt, pinned=False, in_order=True)
         return upload
 
-    def _to_stream(self, table: TableRef) -> pb.Table:
-        # With several replicas, the first one listed says which data is meant.
-        version = self._describe(table, b"", index=False).version if self._replicas.several else b""
-        return messages.table_to_wire(table, version)
+    def _pin_for_stream(self, table: TableRef) -> Pin:
+        """On a single server the cursors pin a stream, which saves a round trip."""
+        pin = Pin(self._replicas, table)
+        if len(self._replicas.addresses()) > 1:
+            pin.open(index=False)
+        return pin
 
-    def _describe(self, table: TableRef, version: bytes, index: bool) -> pb.Description:
-        request = pb.DescribeRequest(table=messages.table_to_wire(table, version), index=index)
-        return pb.Description.FromString(
-            self._ask("Describe", request.SerializeToString(), bool(version))[-1]
-        )
-
-    def _ask(self, method: str, request: bytes, pinned: bool) -> list[bytes]:
+    def _ask(self, method: str, request: bytes) -> list[bytes]:
         """Returns all messages of a short answer, which come from one replica."""
 
         def attempt(channel: Channel) -> Generator[list[bytes], None, None]:
             yield list(channel.call(method, request))
 
-        (answers,) = self._replicas.run(attempt, pinned, in_order=not pinned)
+        (answers,) = self._replicas.run(attempt, pinned=False, in_order=True)
         return answers
 
 
 class RemoteTable:
     """Keeps no connection and no state on the server, since each call names the table and its version."""
 
-    def __init__(
-        self, replicas: Replicas, ref: TableRef, version: bytes, description: pb.Description
-    ) -> None:
-        self.version = version
+    def __init__(self, replicas: Replicas, pin: Pin, description: pb.Description) -> None:
+        self.version: bytes = pin.version
         self.stored_bytes = description.stored_bytes
         self._replicas = replicas
-        self._table = messages.table_to_wire(ref, version)
+        self._pin = pin
         self._entries = description.entries
         self._misses = 0
         """How many small lookups were made since a Get last answered in full."""
@@ -130,7 +125,7 @@ class RemoteTable:
         for start in range(0, len(keys), _KEYS_IN_A_REQUEST):
             some = slice(start, start + _KEYS_IN_A_REQUEST)
             request = pb.FetchRequest(
-                table=self._table,
+                table=self._pin.table,
                 keys=keys[some],
                 parts=map(messages.part_to_wire, parts[some]),
                 skip_missing=skip_missing,
@@ -139,10 +134,10 @@ class RemoteTable:
             )
             small = len(keys) <= FEW_KEYS and not parts
             attempt = partial(self._get, request) if small else partial(_continued, "Fetch", request)
-            yield from with_rows_cut(self._replicas.run(attempt, pinned=True), keys[some], parts[some])
+            yield from with_rows_cut(self._pin.run(request.table, attempt), keys[some], parts[some])
 
     def scan(self, detail: Detail) -> Batches:
-        return _scan(self._replicas, self._table, detail, indexed=True)
+        return _scan(self._pin, detail, indexed=True)
 
     def _get(self, request: pb.FetchRequest, channel: Channel) -> Batches:
         """Asks by a unary call for the entries in the server's page cache, and by a stream for the rest."""
@@ -158,13 +153,12 @@ class RemoteTable:
             yield from _continued("Fetch", request, channel)
 
 
-def _scan(replicas: Replicas, table: pb.Table, detail: Detail, indexed: bool) -> Batches:
+def _scan(pin: Pin, detail: Detail, indexed: bool) -> Batches:
     if detail is Detail.VALUES:
-        attempt = partial(_continued, "Read", pb.ReadRequest(table=table, indexed=indexed, audio_files=True))
-    else:
-        request = pb.ListRequest(table=table, shapes=detail is Detail.SHAPES, indexed=indexed)
-        attempt = partial(_continued, "List", request)
-    return replicas.run(attempt, pinned=bool(table.version))
+        read = pb.ReadRequest(table=pin.table, indexed=indexed, audio_files=True)
+        return pin.run(read.table, partial(_continued, "Read", read))
+    request = pb.ListRequest(table=pin.table, shapes=detail is Detail.SHAPES, indexed=indexed)
+    return pin.run(request.table, partial(_continued, "List", request))
 
 
 def _continued(method: str, request: _Resumable, channel: Channel) -> Batches:

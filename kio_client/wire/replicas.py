@@ -1,154 +1,194 @@
 """Which replica gets a call, and what happens when it fails.
 
-- Calls go to the replicas in turn. One that was lost is left out for a while, longer each time.
-- A replica whose files are missing, unreadable or another version is not asked again in that call.
-- When every replica has failed the call backs off and tries again, for as long as the options allow.
+- balancing.py puts the replicas in order. One that was lost is left out for a while, longer each time.
+- While another replica is left to try, a new connection has half a second to show that its server is alive.
+- A replica that refuses the token, or whose files are missing, unreadable or another version, is not asked
+  again in that call.
+- When every replica has failed, the call backs off and tries again on new connections. It does so at least
+  once, since the old connection may have been at fault, and then for as long as the options allow.
 """
 
 from __future__ import annotations
 
-import itertools
 import logging
-import os
+import math
 import random
 import socket
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from kio_client.core import cancellation
 from kio_client.core.errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
-from kio_client.wire.channels import Address, Channel, Interrupted, Lost, Silent, channel_to, discard
+from kio_client.wire.balancing import Balancer, health_of
+from kio_client.wire.channels import (
+    Address,
+    Channel,
+    Interrupted,
+    Lost,
+    Rejected,
+    Silent,
+    channel_to,
+    discard,
+)
 
 _T = TypeVar("_T")
+Attempt = Callable[[Channel], Generator[_T, None, None]]
+"""Makes a call on a channel. After a failure it is called again, and must go on from where it was."""
 
 _log = logging.getLogger("kio")
 _DNS_SECONDS = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_FIRST_COOLDOWN, _LONGEST_COOLDOWN = 2.0, 120.0
+_FIRST_ANSWER_SECONDS = 0.5
+_UNANNOUNCED_SECONDS = 2.5
+"""A longer wait for a server is logged."""
 _jitter = random.SystemRandom()  # ranks seed `random` alike, and must not retry in step
 
-
-@dataclass
-class _Health:
-    """What this process knows of an address."""
-
-    answered: bool = False
-    cooldown: float = 0.0
-    avoid_until: float = 0.0
-
-    def note_response(self) -> None:
-        self.answered, self.cooldown, self.avoid_until = True, 0.0, 0.0
-
-    def note_loss(self, cost: float) -> None:
-        """`cost` is the seconds that it took to notice the loss. The more, the longer it is avoided."""
-        self.cooldown = min(max(2 * self.cooldown, _FIRST_COOLDOWN, 5 * cost), _LONGEST_COOLDOWN)
-        self.avoid_until = time.monotonic() + self.cooldown
-
-
-_health: dict[Address, _Health] = {}
 _resolved: dict[Host, tuple[float, list[str]]] = {}
-_turns = itertools.count()
+
+
+class _Failures:
+    """What has gone wrong in one call, and whether to go on trying."""
+
+    def __init__(self, options: Options, pinned: bool) -> None:
+        self.causes: dict[Address | Host, Exception] = {}
+        self.refusals: dict[Address, KioError] = {}
+        self._options = options
+        self.note_progress(pinned)
+
+    def note_progress(self, pinned: bool = True) -> None:
+        self.rounds = 0
+        """How often every replica has failed since the last response."""
+        self._pinned, self._since, self._announced = pinned, 0.0, False
+        # The call is now past the place that a replica could not read.
+        self.refusals = {
+            each: why for each, why in self.refusals.items() if not isinstance(why, StorageError)
+        }
+
+    def note(self, address: Address, cause: Exception) -> None:
+        if isinstance(cause, Rejected) and isinstance(self.causes.get(address), Rejected):
+            cause = cause.error
+        self.causes[address] = cause
+        if isinstance(cause, UnavailableError):
+            self._pinned = True
+        elif isinstance(cause, KioError):
+            self.refusals[address] = cause
+        # Silence counts against the timeout, but the time that a live server worked does not.
+        silence = self._options.silence_timeout if isinstance(cause, Silent) else 0
+        self._since = self._since or time.monotonic() - silence
+
+    def back_off(self, addresses: list[Address]) -> None:
+        """Waits until it is time for another round of these addresses, or raises the call's error."""
+        self._since = self._since or time.monotonic()
+        options, waited = self._options, time.monotonic() - self._since
+        timeout = min(options.retry_timeout, math.inf if self._pinned else options.connect_timeout)
+        hopeful = [each for each in addresses if each not in self.refusals]
+        # If some replicas have another version, wait only for one that has answered before.
+        worth_waiting = not self.refusals or (
+            all(isinstance(refusal, ChangedError) for refusal in self.refusals.values())
+            and any(health_of(each).answered for each in hopeful)
+        )
+        if (self.rounds or not hopeful) and (waited >= timeout or not worth_waiting):
+            raise self._error(waited)
+        if _UNANNOUNCED_SECONDS < waited < timeout and not self._announced:
+            self._announced = True
+            _log.warning("waiting for a server, for up to %.0f s in all. Tried %s", timeout, self._tried())
+        pause = min(_FIRST_PAUSE * 2 ** min(self.rounds, 10), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1.5)
+        cancellation.sleep(min(pause, max(timeout - waited, 0)) if worth_waiting else 0)
+        self.rounds += 1
+
+    def _tried(self) -> str:
+        return "; ".join(f"{address}: {cause}" for address, cause in self.causes.items())
+
+    def _error(self, seconds: float) -> KioError:
+        if not self.refusals:
+            return UnavailableError(f"no server took the call in {seconds:.0f} s. Tried {self._tried()}")
+        first = next(iter(self.refusals.values()))
+        same = all(str(cause) == str(first) or not _was_up(each) for each, cause in self.causes.items())
+        return first if same else type(first)(f"no replica can answer. Tried {self._tried()}")
 
 
 class Replicas:
     def __init__(self, hosts: tuple[Host, ...], tls: bool, options: Options) -> None:
         self.retries = 0
-        self._hosts = hosts
+        self.hosts = hosts
         self._tls = tls
         self._options = options
+        self._balancer = Balancer()
 
-    @property
-    def several(self) -> bool:
-        return len(self._addresses({}, fresh=False)) > 1
+    def addresses(self, failures: _Failures | None = None) -> list[Address]:
+        """In the order listed. A name that does not resolve is left out, and noted in `failures`."""
+        addresses = []
+        for host in self.hosts:
+            try:
+                ips = _ips(host, fresh=bool(failures and failures.rounds))
+                addresses += [Address(host, ip, self._tls) for ip in ips]
+            except (OSError, UnicodeError) as error:
+                if failures:
+                    cause = getattr(error, "strerror", error)
+                    failures.causes[host] = Lost(f"the name does not resolve ({cause})")
+        return addresses
 
-    def run(
-        self, attempt: Callable[[Channel], Generator[_T, None, None]], pinned: bool, in_order: bool = False
-    ) -> Generator[_T, None, None]:
-        """What `attempt` yields. After a failure it is called again, and must go on from where it was.
+    def run(self, attempt: Attempt[_T], pinned: bool, in_order: bool = False) -> Generator[_T, None, None]:
+        """Yields what `attempt` yields, from whichever replicas answer.
 
         `pinned`: the table is known to exist, so its servers are worth waiting for.
         `in_order`: prefer the replica that is listed first, so that every client asks the same one.
         """
-        failures: dict[Address | Host, Exception] = {}
-        refusals: dict[Address, KioError] = {}
-        since, pause = None, _FIRST_PAUSE
+        failures = _Failures(self._options, pinned)
         while True:
-            addresses = [
-                each for each in self._addresses(failures, since is not None) if each not in refusals
-            ]
-            for address in self._ordered(addresses, in_order):
-                self.retries += bool(failures)
-                channel, health = channel_to(address, self._options), _health[address]
-                last_response = time.monotonic()
+            addresses = self.addresses(failures)
+            hopeful = [each for each in addresses if each not in failures.refusals]
+            ordered = self._balancer.ordered(hopeful, in_order)
+            for address in ordered:
+                self.retries += bool(failures.causes)
+                impatient = not (in_order or failures.rounds or address is ordered[-1])
                 try:
-                    with closing(self._across_forks(attempt, channel)) as responses:
+                    with closing(self._on_replica(address, attempt, impatient)) as responses:
                         for response in responses:
-                            health.note_response()
-                            pinned, since, pause = True, None, _FIRST_PAUSE
+                            failures.note_progress()
                             yield response
-                            last_response = time.monotonic()
                     return
-                except Lost as cause:
-                    _log.info("%s: %s", address, cause)
-                    discard(channel)
-                    health.note_loss(time.monotonic() - last_response)
-                    failures[address] = cause
-                except UnavailableError as overload:
-                    failures[address], pinned = overload, True
-                except (ChangedError, MissingFileError, StorageError) as refusal:
-                    failures[address] = refusals[address] = refusal
-                # Silence counts against the timeout, but the time that a live server worked does not.
-                silence = self._options.silence_timeout if isinstance(failures[address], Silent) else 0
-                since = since or time.monotonic() - silence
+                except (Lost, UnavailableError, ChangedError, MissingFileError, StorageError) as cause:
+                    is_damage = isinstance(cause, StorageError) and address is not ordered[-1]
+                    _log.log(logging.WARNING if is_damage else logging.INFO, "%s: %s", address, cause)
+                    failures.note(address, cause)
+            failures.back_off(addresses)
 
-            since = since or time.monotonic()
-            timeout = self._options.retry_timeout
-            left = (
-                since
-                + (timeout if pinned else min(timeout, self._options.connect_timeout))
-                - time.monotonic()
-            )
-            # If some replicas have another version, wait for one that has answered before.
-            changed = all(isinstance(refusal, ChangedError) for refusal in refusals.values())
-            worth_waiting = changed and any(
-                _health[each].answered for each in addresses if each not in refusals
-            )
-            if left <= 0 or (refusals and not worth_waiting):
-                raise _failure(failures, refusals, time.monotonic() - since)
-            cancellation.sleep(min(pause * _jitter.uniform(0.5, 1.5), left))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+    def try_others(self, known: Address, attempt: Attempt[object]) -> None:
+        """Makes one attempt on each other replica that is up, and ignores their errors."""
+        for address in self.addresses():
+            if address != known and not health_of(address).is_avoided:
+                with suppress(Lost, KioError):
+                    list(self._on_replica(address, attempt, impatient=True))
 
-    def _across_forks(
-        self, attempt: Callable[[Channel], Generator[_T, None, None]], channel: Channel
+    def _on_replica(
+        self, address: Address, attempt: Attempt[_T], impatient: bool
     ) -> Generator[_T, None, None]:
         while True:
+            channel, health = channel_to(address, self._options), health_of(address)
+            last_response = time.monotonic()
             try:
-                return (yield from attempt(channel))
+                if impatient:
+                    channel.expect_life(_FIRST_ANSWER_SECONDS)
+                with closing(self._balancer.measured(address, attempt(channel))) as responses:
+                    for response in responses:
+                        health.note_response()
+                        yield response
+                        last_response = time.monotonic()
+                return
             except Interrupted:
-                channel = channel_to(channel.address, self._options)
-
-    def _addresses(self, failures: dict[Address | Host, Exception], fresh: bool) -> list[Address]:
-        addresses = []
-        for host in self._hosts:
-            try:
-                addresses += [Address(host, ip, self._tls) for ip in _ips(host, fresh)]
-            except (OSError, UnicodeError) as error:
-                failures[host] = Lost(f"the name does not resolve ({getattr(error, 'strerror', error)})")
-        return addresses
-
-    def _ordered(self, addresses: list[Address], in_order: bool) -> list[Address]:
-        now = time.monotonic()
-        ready = [each for each in addresses if _health.setdefault(each, _Health()).avoid_until <= now]
-        avoided = sorted(
-            (each for each in addresses if each not in ready), key=lambda each: _health[each].cooldown
-        )
-        turn = 0 if in_order or len(ready) < 2 else (next(_turns) + os.getpid()) % len(ready)
-        return ready[turn:] + ready[:turn] + avoided
+                continue
+            except Lost:
+                discard(channel)
+                health.note_loss(time.monotonic() - last_response)
+                raise
+            except ChangedError:
+                self._balancer.note_other_data(address)
+                raise
 
 
 def _ips(host: Host, fresh: bool) -> list[str]:
@@ -164,17 +204,6 @@ def _ips(host: Host, fresh: bool) -> list[str]:
     return ips
 
 
-def _failure(
-    failures: dict[Address | Host, Exception], refusals: dict[Address, KioError], seconds: float
-) -> KioError:
-    tried = "; ".join(f"{address}: {cause}" for address, cause in failures.items())
-    if not refusals:
-        return UnavailableError(f"no server took the call in {seconds:.0f} s. Tried {tried}")
-    first = next(iter(refusals.values()))
-    same = all(str(cause) == str(first) or not _was_up(each) for each, cause in failures.items())
-    return first if same else type(first)(f"no replica can answer. Tried {tried}")
-
-
 def _was_up(address: Address | Host) -> bool:
     """`localhost` often has an IPv6 address on which nothing listens. That is not worth a mention."""
-    return not (isinstance(address, Address) and address.ip == "::1" and not _health[address].answered)
+    return not (isinstance(address, Address) and address.ip == "::1" and not health_of(address).answered)

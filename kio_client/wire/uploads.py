@@ -10,7 +10,7 @@ from kio_client.core.batch import Batch
 from kio_client.core.errors import KioError, UnavailableError
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
-from kio_client.wire.channels import Channel, Lost, discard
+from kio_client.wire.channels import Channel, Lost, Rejected, discard
 
 _UNANSWERED = 8
 """How many messages may be on their way. This bounds the queue, and finds a silent server."""
@@ -50,6 +50,8 @@ class Upload:
     def _step(self, request: bytes, unanswered: int, outcome: str) -> None:
         try:
             self._send(request, unanswered)
+        except Rejected as rejection:
+            raise rejection.error from None
         except Lost as cause:
             discard(self._channel)
             raise UnavailableError(

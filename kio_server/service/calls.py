@@ -56,6 +56,12 @@ class Call:
             raise ClientGone from None
         self._resume()
 
+    def has_metadata(self, name: str) -> bool:
+        return any(each == name for each, _ in self._context.invocation_metadata() or ())
+
+    def set_trailer(self, name: str, value: str) -> None:
+        self._context.set_trailing_metadata(((name, value),))
+
     def start(self, step: Callable[[], _T]) -> asyncio.Future[_T]:
         return self._job.start(lambda: _clearing_frames(step))
 

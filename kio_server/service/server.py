@@ -37,6 +37,10 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # Load balancers drop a connection that stays idle. This also lets clients ping with no call under way.
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Several gRPC libraries ping every 10 s, and by default that is answered with `too_many_pings`.
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
 ]
 _GRACE_SECONDS = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError, Message
 
 from kio_client.core.batch import Batch
 from kio_client.core.errors import UsageError
-from kio_client.wire import batches, messages
+from kio_client.wire import batches, checksums, messages
 from kio_client.wire import tables_pb2 as pb
+from kio_client.wire.checksums import CallChecksums, DamagedError
 from kio_server.engine import memory
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.sites.base import Site
@@ -52,20 +53,22 @@ class Servicer:
     def _reading(
         self, request_type: type[_Request], handler: Callable[[Site, TableCache, _Request], handlers.Messages]
     ) -> Body:
-        def work(call: Call, raw: bytes) -> Generator[tuple[bytes, int], None, None]:
+        def work(call: Call, sums: CallChecksums, raw: bytes) -> Generator[tuple[bytes, int], None, None]:
             """Each message, with the number of entries that start in it."""
             memory.reserver.set(call.share.reserve)
-            with closing(handler(call.site, self._tables, parsed(request_type, raw))) as items:
+            request = parsed(request_type, sums.checked_request(raw))
+            with closing(handler(call.site, self._tables, request)) as items:
                 for item in items:
                     if isinstance(item, Batch):
-                        for number, message in enumerate(batches.serialize(item)):
+                        for number, message in enumerate(batches.serialize(item, sums.answers.join)):
                             yield message, 0 if number else len(item)
                     else:
-                        yield item, 0
+                        yield sums.answers.join([item]), 0
                     call.share.settle()
 
         async def body(call: Call) -> None:
-            outgoing = work(call, _present(await call.receive()))
+            sums = _checksums_of(call)
+            outgoing = work(call, sums, await _request_of(call))
             call.clean_up, step = outgoing.close, partial(next, outgoing, None)
             pending = call.start(step)
             while item := await call.result(pending):
@@ -73,26 +76,30 @@ class Servicer:
                 await call.send(item[0])
                 self._admission.note_traffic(call, len(item[0]), item[1])
             call.clean_up = None
+            _end_answers(call, sums)
 
         return body
 
     async def _get(self, call: Call) -> bytes:
-        raw = _present(await call.receive())
+        raw = await _request_of(call)
         if len(raw) > _LONGEST_GET:
             return b""
-        if (batch := handlers.get(call.site, self._tables, parsed(pb.FetchRequest, raw))) is None:
+        sums = _checksums_of(call)
+        request = parsed(pb.FetchRequest, sums.checked_request(raw))
+        if (batch := handlers.get(call.site, self._tables, request)) is None:
             return b""
-        [message] = batches.serialize(batch)
+        [message] = batches.serialize(batch, sums.answers.join)
+        _end_answers(call, sums)
         self._admission.note_traffic(call, len(message), len(batch.keys))
         return message
 
     async def _write(self, call: Call) -> None:
-        writer, done = WriteHandler(call.site, call.share), 0
+        writer, sums, done = WriteHandler(call.site, call.share), _checksums_of(call), 0
         call.clean_up = writer.abort
 
         def take(raw: bytes) -> int:
             try:
-                return writer.take(parsed(pb.WriteRequest, raw))
+                return writer.take(parsed(pb.WriteRequest, sums.checked_request(raw)))
             except BaseException:
                 writer.abort()  # before the client hears of it, and perhaps writes again
                 raise
@@ -100,14 +107,26 @@ class Servicer:
         while not writer.committed and (raw := await call.receive()) is not None:
             self._admission.note_traffic(call, len(raw), await call.result(call.start(partial(take, raw))))
             done += 1
-            await call.send(pb.WriteResponse(done=done).SerializeToString())
+            await call.send(sums.answers.join([pb.WriteResponse(done=done).SerializeToString()]))
         await call.result(call.start(writer.abort))
         call.clean_up = None
+        _end_answers(call, sums)
 
 
-def _present(request: bytes | None) -> bytes:
-    if request is None:
-        raise UsageError("the call has no request, or one past kio serve --max-request-bytes")
+def _checksums_of(call: Call) -> CallChecksums:
+    """A client announces checksums, so that they are missed even if all of its request is lost."""
+    return CallChecksums(call.method, in_use=call.has_metadata(checksums.METADATA) or None)
+
+
+def _end_answers(call: Call, sums: CallChecksums) -> None:
+    if sums.answers.in_use:
+        call.set_trailer(checksums.METADATA, sums.answers.trailer)
+
+
+async def _request_of(call: Call) -> bytes:
+    if (request := await call.receive()) is None:
+        error = DamagedError if call.has_metadata(checksums.METADATA) else UsageError
+        raise error("the call has no request, or one past kio serve --max-request-bytes")
     return request
 
 

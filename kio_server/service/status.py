@@ -10,6 +10,7 @@ from grpc import StatusCode
 
 from kio_client.core import errors as errors
 from kio_client.wire import messages
+from kio_client.wire.checksums import DamagedError
 from kio_server.service.access import Unauthenticated
 
 _log = logging.getLogger("kio")
@@ -28,6 +29,7 @@ _CODES = {
     errors.BusyError: StatusCode.ABORTED,
     errors.LimitError: StatusCode.RESOURCE_EXHAUSTED,
     errors.UnavailableError: StatusCode.UNAVAILABLE,
+    DamagedError: StatusCode.UNAVAILABLE,
 }
 
 
@@ -45,5 +47,5 @@ async def abort(context: grpc.aio.ServicerContext[Any, Any], error: errors.KioEr
     # A surrogate in the text would send no status at all, and the client would hang.
     text = str(error).encode("ascii", "backslashreplace")[:_MOST_TEXT].decode()
     public = errors.AccessError(str(error)) if isinstance(error, Unauthenticated) else error
-    metadata = ((messages.ERROR_METADATA, messages.error_to_wire(public).SerializeToString()),)
+    metadata = ((messages.ERROR_METADATA, messages.error_to_metadata(public)),)
     await context.abort(_CODES.get(type(error), StatusCode.INTERNAL), text, metadata)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, located
 from kio_client.core.keys import quoted
-from kio_client.values.types import WaveData
 from kio_client.values.audio import samples_of
+from kio_client.values.types import WaveData
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from kio_server.cli import terminal
 from kio_server.cli.copy import copy
 from kio_server.cli.demo import demo
 from kio_server.cli.health import health
+from kio_server.cli.index import index
 from kio_server.cli.info import info
 from kio_server.cli.ls import ls
 from kio_server.cli.serve import serve
@@ -20,7 +21,7 @@ from kio_server.cli.verify import verify
 
 
 @click.group(
-    commands=[serve, ls, info, show, verify, copy, health, demo],
+    commands=[serve, ls, info, show, verify, index, copy, health, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.IMPLEMENTATION})")

@@ -67,6 +67,8 @@ def _setup(settings: ServeSettings) -> ServerSetup:
         limits=settings.limits,
         secrets=filter(None, (settings.token_file, settings.tls_key, settings.config)),
     )
+    if settings.index_dir:
+        site.index_site = ServedSite(settings.index_dir)
     authenticator = Authenticator(site, tokens)
     port = ports.Port(address, shared=settings.workers > 1)
     listener = None

@@ -45,6 +45,7 @@ class ServeSettings:
         types.MAPPING, (), "Rewrite a prefix in scripts and symlinks."
     )
     writable: tuple[str, ...] = _setting(types.text("SUBDIR"), (), "A folder that clients may write in.")
+    index_dir: str = _setting(types.path("DIR"), "", "The folder that kio index --output wrote to.")
     allow_command: tuple[str, ...] = _setting(types.PROGRAM, (), "A program that scripts' pipes may run.")
     token_file: str = _setting(types.path("FILE"), "", "Lines of TOKEN [read-write] [prefix=DIR]...")
     tls_cert: str = _setting(types.path("FILE"), "", "The server's certificate chain, as PEM.")

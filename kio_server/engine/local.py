@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 
-from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target
+from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target, content_hash
 from kio_client.core.batch import Batch
 from kio_server.engine import writers
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.readers import load_object
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.local import LocalSite
+from kio_server.engine.tables import versions
 from kio_server.engine.tables.pinned_table import PinnedTable
+from kio_server.engine.tables.stored_index import find_index
 from kio_server.engine.verify.inspection import inspect
 
 _pipe_cache = PipeCache(LOCAL_LIMITS)
@@ -23,16 +25,16 @@ class LocalBackend:
         self._site = LocalSite(load_url)
 
     def read(self, table: TableRef, detail: Detail = Detail.VALUES) -> Batches:
-        return PinnedTable(self._site, table, _pipe_cache).stream(detail)
+        return self._pinned(table).stream(detail)
 
     def open(self, table: TableRef, version: bytes = b"") -> PinnedTable:
-        opened = PinnedTable(self._site, table, _pipe_cache)
+        opened = self._pinned(table, version)
         opened.index()
         opened.require(version)
         return opened
 
     def inspect(self, table: TableRef, sums: bool) -> Generator[Findings, None, None]:
-        yield from inspect(PinnedTable(self._site, table._replace(permissive=True), _pipe_cache), sums)
+        yield from inspect(self._pinned(table._replace(permissive=True)), sums)
 
     def load(self, path: str, kind: str) -> Batch:
         return load_object.load(self._site, path, kind)
@@ -42,3 +44,10 @@ class LocalBackend:
 
     def create(self, target: Target) -> Sink:
         return writers.create(self._site, target)
+
+    def _pinned(self, ref: TableRef, version: bytes = b"") -> PinnedTable:
+        # A job that began before the table had an index goes on without one.
+        index_file = None if version and not content_hash(version) else find_index(self._site, ref.path)
+        table = PinnedTable(self._site, ref, _pipe_cache, index_file)
+        table.files.opening = versions.opening_in(version, self._site.identity)
+        return table

@@ -17,6 +17,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from kio_client.core.errors import KioError
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
+from kio_server.engine.storage import checked_source
 from kio_server.service.calls import REFLECTION
 
 _Metric = TypeVar("_Metric", bound=MetricWrapperBase)
@@ -26,6 +27,7 @@ _LABEL_VALUES = {
     "method": (*pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name, REFLECTION),
     "cause": ("Unauthenticated", "KioError", *(cls.__name__ for cls in KioError.__subclasses__())),
     "cache": ("tables", "indexes", "recordings"),
+    "part": ("block", "file"),
 }
 REGISTRY = CollectorRegistry()
 
@@ -50,6 +52,7 @@ _LOOKUPS = {
     "hit": _by("cache", Counter, "kio_cache_hits", "Lookups that a cache answered."),
     "miss": _by("cache", Counter, "kio_cache_misses", "Lookups that had to make the item."),
 }
+_MISMATCHES = _by("part", Counter, "kio_index_mismatches", "Reads that met data unlike its stored index.")
 _DEATHS = Counter("kio_worker_deaths", "Workers that ended and were replaced.", registry=REGISTRY)
 _WORKERS = _gauge("kio_workers", "Workers that are running.")
 _STREAMS = _gauge("kio_active_streams", "Calls under way.")
@@ -62,7 +65,7 @@ class Metrics:
     def __init__(self, listener: socket.socket, folder: str | None) -> None:
         self._listener = listener
         self._folder = folder
-        self._counted_lookups: dict[tuple[str, str], int] = {}
+        self._copied: dict[Counter, int] = {}
 
     def start_worker(self) -> None:
         """Serves the metrics from a thread. Any worker may get a scrape, and each answers for all of them."""
@@ -98,14 +101,18 @@ class Metrics:
             _CANCELLED[method].inc()
 
     def note_state(self, inflight: int) -> None:
-        """Copies in the numbers that the budget and the engine's caches keep."""
+        """Copies in the numbers that the budget and the engine keep."""
         _INFLIGHT.set(inflight)
         for outcome, counters in _LOOKUPS.items():
             for name, counter in counters.items():
-                total = cache.lookups.get((name, outcome), 0)
-                if new := total - self._counted_lookups.get((name, outcome), 0):
-                    counter.inc(new)
-                    self._counted_lookups[name, outcome] = total
+                self._copy(cache.lookups[name, outcome], counter)
+        for part, counter in _MISMATCHES.items():
+            self._copy(checked_source.faults[part], counter)
+
+    def _copy(self, total: int, counter: Counter) -> None:
+        if new := total - self._copied.get(counter, 0):
+            counter.inc(new)
+            self._copied[counter] = total
 
 
 class _ScrapeHandler(MetricsHandler):

@@ -1,4 +1,4 @@
-"""Where each entry lies. A script says so itself; an archive is walked once to find out."""
+"""Where each entry lies. A script says so itself; an archive is walked once, unless it has a stored index."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.batch import Skipped
+from kio_client.core.batch import Batch, Buffer, Encoding, Skipped
 from kio_client.core.errors import KioError, MissingFileError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.kernels import Strings
@@ -38,12 +38,40 @@ class Shapes(NamedTuple):
     cols: NDArray[np.int32]
 
 
+class StoredShapes(NamedTuple):
+    """The shapes that a stored index gives for a catalog's entries. -1 rows: it has none for this entry."""
+
+    kind: str
+    rows: NDArray[np.int64]
+    cols: NDArray[np.int32]
+    audio: NDArray[np.uint8]
+    """A row for each entry: the AUDIO_INFO of a wave, and empty for other kinds."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.cols.nbytes + self.audio.nbytes
+
+    def part(self, start: int, count: int) -> StoredShapes | None:
+        """None if there are not that many."""
+        some = slice(start, start + count)
+        part = StoredShapes(self.kind, self.rows[some], self.cols[some], self.audio[some])
+        return part if len(part.rows) == count else None
+
+    def batch(self, keys: list[bytes], rows: list[int]) -> Batch:
+        """The entries as a read of their headers would give them."""
+        audio, width = self.audio[rows].tobytes(), self.audio.shape[1]
+        data: list[Buffer] = [audio[i * width : (i + 1) * width] for i in range(len(rows))]
+        encodings: list[int] = [Encoding.AUDIO_INFO if width else Encoding.NONE] * len(rows)
+        return Batch(self.kind, keys, encodings, self.rows[rows].tolist(), self.cols[rows].tolist(), data)
+
+
 class Catalog(ABC):
     """The entries of one file, in columns."""
 
-    def __init__(self, origin: Input, columns: ScriptColumns) -> None:
+    def __init__(self, origin: Input, columns: ScriptColumns, stored: StoredShapes | None = None) -> None:
         self.origin = origin
         self.columns = columns
+        self._stored = stored
         self.shapes: Shapes | None = None
         self.skipped: list[Skipped] = []
         """Damage that hides the rest of the file from a permissive read."""
@@ -57,12 +85,17 @@ class Catalog(ABC):
         columns = self.columns
         return columns.keys.nbytes + columns.sources.nbytes + columns.ranges.nbytes + ROW_BYTES * len(self)
 
+    @property
+    def stored(self) -> StoredShapes | None:
+        return self._stored
+
     def check(self) -> None:
         self.origin.check()
 
-    def check_sources(self, rows: NDArray[np.int64]) -> None:
-        """Raises ChangedError if reading these entries would."""
+    def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
+        """Whether the shapes that were read earlier are still true. Raises if a pinned file has changed."""
         self.check()
+        return True
 
     @property
     def answers_from_memory(self) -> bool:
@@ -98,10 +131,16 @@ class Catalog(ABC):
 
 
 class ScriptCatalog(Catalog):
-    def __init__(self, pinned: PinnedFiles, script: Input, columns: ScriptColumns) -> None:
-        super().__init__(script, columns)
+    def __init__(
+        self, pinned: PinnedFiles, script: Input, columns: ScriptColumns, stored: StoredShapes | None = None
+    ) -> None:
+        super().__init__(script, columns, stored)
         self._pinned = pinned
         self._files: dict[int, Source] = {}
+
+    @property
+    def stored(self) -> StoredShapes | None:
+        return self._stored if self._stored and self._pinned.are_allowed else None
 
     def source(self, row: int, policy: CachePolicy) -> Source | str:
         name = self._name(row)
@@ -109,11 +148,14 @@ class ScriptCatalog(Catalog):
             raise key_only(self.place(row))
         return self._pinned.source(self.origin, name, self.columns.offsets.item(row) >= 0, policy)
 
-    def check_sources(self, rows: NDArray[np.int64]) -> None:
+    def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
         self.check()
         for source in np.unique(self.columns.source_ids[rows]).tolist():
             if file := self._file(source):
                 file.check()
+            elif self._pinned.is_new(self.origin, to_text(self.columns.sources[source])):
+                return False
+        return True
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, line {self.columns.lines.item(row)}"
@@ -151,21 +193,33 @@ class ArchiveCatalog(Catalog):
     def __init__(
         self,
         archive: Input,
-        start: int,
-        decoder: Decoder,
-        permissive: bool,
-        spool: Spool,
-        limits: Limits,
+        content: Source,
+        keys: Strings,
+        offsets: NDArray[np.int64],
+        stored: StoredShapes | None = None,
     ) -> None:
-        if source := archive.seekable():
-            self._source = source
-            columns, shapes, skipped = _walk(Windows(source, limits), decoder, start, permissive)
+        def every(value: int) -> NDArray[np.int32]:
+            return np.broadcast_to(np.int32(value), len(offsets))
+
+        none = Strings.of([])
+        super().__init__(
+            archive, ScriptColumns(keys, none, every(0), offsets, none, every(-1), every(0), 0), stored
+        )
+        self._source = content
+
+    @classmethod
+    def walk(
+        cls, archive: Input, start: int, decoder: Decoder, permissive: bool, spool: Spool, limits: Limits
+    ) -> ArchiveCatalog:
+        if content := archive.seekable():
+            keys, offsets, shapes, skipped = _walk(Windows(content, limits), decoder, start, permissive)
         else:
             with closing(Tee(expanded(archive, limits), spool)) as tee:
-                columns, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)
-            self._source = tee.copy()
-        super().__init__(archive, columns)
-        self.shapes, self.skipped = shapes, skipped
+                keys, offsets, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)
+            content = tee.copy()
+        catalog = cls(archive, content, keys, offsets)
+        catalog.shapes, catalog.skipped = shapes, skipped
+        return catalog
 
     def source(self, row: int, policy: CachePolicy) -> Source:
         return self._source
@@ -179,7 +233,7 @@ class ArchiveCatalog(Catalog):
 
 def _walk(
     windows: Windows, decoder: Decoder, start: int, permissive: bool
-) -> tuple[ScriptColumns, Shapes, list[Skipped]]:
+) -> tuple[Strings, NDArray[np.int64], Shapes, list[Skipped]]:
     keys, offsets, rows, cols, skipped = [], array("q"), array("q"), array("i"), []
     size = 0
     for batch, starts, _ in Archive(windows, decoder, start).runs(permissive):
@@ -190,13 +244,6 @@ def _walk(
         skipped += batch.skipped
         size += keys[-1].nbytes + ROW_BYTES * len(starts)
         windows.limits.enforce("max_index_bytes", size, "the index")
-
-    def every(value: int) -> NDArray[np.int32]:
-        return np.broadcast_to(np.int32(value), len(offsets))
-
-    none = Strings.of([])
-    columns = ScriptColumns(
-        Strings.join(keys), none, every(0), np.frombuffer(offsets, np.int64), none, every(-1), every(0), 0
-    )
     kind = decoder.kind if decoder.settled else ""
-    return columns, Shapes(kind, np.frombuffer(rows, np.int64), np.frombuffer(cols, np.int32)), skipped
+    shapes = Shapes(kind, np.frombuffer(rows, np.int64), np.frombuffer(cols, np.int32))
+    return Strings.join(keys), np.frombuffer(offsets, np.int64), shapes, skipped

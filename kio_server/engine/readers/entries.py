@@ -76,6 +76,8 @@ class _EntryBlock:
         self.rows: list[int] = rows.tolist()
         self.keys = columns.keys.take(rows)
         self.parts = parts
+        self.headers: Batch | None = None
+        """The entries' shapes from a stored index, if the call wants no more than those."""
         sources, offsets, ranges = columns.source_ids[rows], columns.offsets[rows], columns.range_ids[rows]
         self.sources: list[int] = sources.tolist()
         self.offsets: list[int] = offsets.tolist()
@@ -192,10 +194,16 @@ class EntryReader:
     def _read(self, catalog: Catalog, rows: NDArray[np.int64], parts: Sequence[Part]) -> Iterator[Batch]:
         catalog.check()
         block = _EntryBlock(catalog, rows, parts)
+        stored = None if self._lists_keys or self._decoder.reads_payloads else catalog.stored
+        if stored and stored.rows[rows].min() >= 0:
+            self._decoder.settle(stored.kind)
+            block.headers = stored.batch(block.keys, block.rows)
         i = 0
         while i < len(rows):
             if self._lists_keys:
                 taken = self._take_keys(block)
+            elif block.headers:
+                taken = self._take_one(block, i) if parts else self._take_headers(block.headers)
             else:
                 taken = self._take_run(block, i) or self._take_shapes(block, i) or self._take_one(block, i)
             i += taken
@@ -213,6 +221,11 @@ class EntryReader:
         self._batch.keys += block.keys
         self._batch_bytes += sum(map(len, block.keys)) + _ENTRY_OVERHEAD * len(block.keys)
         return len(block.keys)
+
+    def _take_headers(self, headers: Batch) -> int:
+        self._batch.extend(headers)
+        self._batch_bytes += sum(map(len, headers.keys)) + 2 * _ENTRY_OVERHEAD * len(headers)
+        return len(headers)
 
     def _take_run(self, block: _EntryBlock, i: int) -> int:
         """Takes what a scan accepts of a run, and returns how many. It leaves faults to `_take_one`."""
@@ -308,6 +321,8 @@ class EntryReader:
 
     def _value(self, block: _EntryBlock, i: int) -> Packed:
         cut, offset = block.cut(i), block.offsets[i]
+        if block.headers:  # a stored shape is that of the script's range already
+            return Cut(None, cut.part).apply(self._decoder.kind, next(block.headers.slice(i, i + 1).values()))
         windows = self._input(block, i)
         if isinstance(windows, str):
             return self._load_url(windows if offset < 0 else f"{windows}:{offset}", cut)

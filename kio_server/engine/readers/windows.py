@@ -83,7 +83,7 @@ class Windows:
 
     def _read(self, offset: int, needed: int, wanted: int) -> None:
         self._view, self._start = memoryview(b""), offset  # so that the read can have the same memory
-        self._view = memoryview(self.source.read(offset, wanted))
+        self._view = memoryview(self.source.read_ahead(offset, needed, wanted))
 
 
 class StreamWindows(Windows):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Hashable
+from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +20,24 @@ from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input, Source
 
 _MOST_WHOLE_FILES = 10_000
-"""A script may name millions of single-object files. Each is read whole, so only this many are pinned."""
+"""A script may name millions of single-object files. Only this many are pinned, and the others must be older
+than the opening of the table."""
 _BYTES_PER_FILE = 700
+
+
+class OpeningTime(NamedTuple):
+    """When a reader opened a table."""
+
+    time_ns: int
+    on_this_node: bool = True
+
+    @classmethod
+    def now(cls) -> OpeningTime:
+        return cls(time.time_ns())
+
+
+callers_opening: ContextVar[OpeningTime] = ContextVar("callers_opening")
+"""A server's clients share a table but opened it at different times, so this is set for each call."""
 
 
 class TableFile(NamedTuple):
@@ -36,11 +55,24 @@ class PinnedFiles:
         self._pipe_cache = pipe_cache
         self.own = self._find_own()
         """The archives or scripts that the table's path names."""
+        self._own_stamps = [stamp_or_none(file.source) for file in self.own]
         self.listed: dict[tuple[Input, str], Source | None] = {}
         """The files that the scripts name, by script and name. None for one that could not be opened."""
         self.nbytes = _BYTES_PER_FILE * (len(self.own) + 100)
+        self.opening = OpeningTime.now()
+        self.has_unpinned = False
         self._whole_files = 0
         self._command_scope = site.command_scope()
+
+    @property
+    def stored_bytes(self) -> int:
+        sources = [*(file.source for file in self.own), *self.listed.values()]
+        return sum({source.stamp: source.size for source in sources if source}.values())
+
+    @property
+    def are_allowed(self) -> bool:
+        """Whether the caller may be told what an index says of the files."""
+        return True
 
     def open(self, file: TableFile) -> Input:
         return file.source or self.site.open(file.filename)
@@ -52,6 +84,7 @@ class PinnedFiles:
         whole_files = np.flatnonzero(~chosen)[: _MOST_WHOLE_FILES - self._whole_files]
         chosen[whole_files] = True
         self._whole_files += len(whole_files)
+        self.has_unpinned |= not chosen.all()
         for name in map(to_text, columns.sources.take(np.flatnonzero(chosen))):
             if (script, name) not in self.listed:
                 self._pin(script, name, self._find_listed(script, name))
@@ -62,14 +95,15 @@ class PinnedFiles:
         if file is None:
             if is_url(name):
                 return name
-            filename = _parse_listed(name)
+            filename = parse_listed(name)
             if filename.command and has_offset:
                 raise DataError("a pipe cannot have an offset")
-            file = site.file(filename, script)
+            file = self.find(script, filename)
             if file is None:
+                start, scope = partial(self._start, script, filename), self._command_scope
                 if filename.command and policy:
-                    return self._pipe_cache.of_command(site, filename, script, self._command_scope, policy)
-                return Buffered(site.open(filename, script), site.limits)
+                    return self._pipe_cache.of_command(site, filename, script, scope, policy, start)
+                return Buffered(start(), site.limits)
             if (script, name) in self.listed:
                 raise ChangedError(f"{name} appeared after the table was opened. Open the table again")
             if has_offset:
@@ -80,18 +114,33 @@ class PinnedFiles:
             return self._pipe_cache.of_file(file, site.limits, CachePolicy.ALL if has_offset else policy)
         return Buffered(file, site.limits)
 
+    def find(self, script: Input, filename: Filename) -> Source | None:
+        """The stored file for a name that is not pinned. None for a stream."""
+        file = self.site.file(filename, script)
+        if file and self.has_unpinned and file.written_after(*callers_opening.get(self.opening)):
+            raise file.changed()
+        return file
+
+    def is_new(self, script: Input, name: str) -> bool:
+        """Whether a file that was left unpinned has been written since the others were pinned."""
+        file = self._find_listed(script, name) if self.has_unpinned else None
+        return file is not None and file.written_after(*self.opening)
+
     def is_current(self) -> bool:
         """Whether every name still leads to the same version of the same file."""
-        try:
-            own = self._find_own()
-        except KioError:
-            return False
-        if [_stamp(new.source) for new in own] != [_stamp(old.source) for old in self.own]:
-            return False
-        return all(
-            _stamp(self._find_listed(script, name)) == _stamp(file)
+        return self._own_are_current() and all(
+            stamp_or_none(self._find_listed(script, name)) == stamp_or_none(file)
             for (script, name), file in list(self.listed.items())
         )
+
+    def _own_are_current(self) -> bool:
+        try:
+            return [stamp_or_none(file.source) for file in self._find_own()] == self._own_stamps
+        except KioError:
+            return False
+
+    def _start(self, script: Input, filename: Filename) -> Input:
+        return self.site.open(filename, script)
 
     def _pin(self, script: Input, name: str, file: Source | None) -> Source | None:
         """Returns the file that was pinned first under this name."""
@@ -107,12 +156,12 @@ class PinnedFiles:
 
     def _find_listed(self, script: Input, name: str) -> Source | None:
         try:
-            return None if is_url(name) else self.site.file(_parse_listed(name), script)
+            return None if is_url(name) else self.site.file(parse_listed(name), script)
         except KioError:  # reading an entry of that file raises the error again
             return None
 
 
-def _parse_listed(name: str) -> Filename:
+def parse_listed(name: str) -> Filename:
     """A filename from a script. Its offset is off already, so digits after a colon are part of the path."""
     try:
         filename = parse_input(name)
@@ -121,5 +170,5 @@ def _parse_listed(name: str) -> Filename:
     return filename if filename.offset is None else Filename(name)
 
 
-def _stamp(file: Source | None) -> Hashable:
+def stamp_or_none(file: Source | None) -> Hashable:
     return file.stamp if file else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing, suppress
 from enum import IntEnum
 
@@ -73,14 +73,16 @@ class PipeCache:
         )
 
     def of_command(
-        self, site: Site, pipe: Filename, script: Input, scope: Hashable, policy: CachePolicy
+        self,
+        site: Site,
+        pipe: Filename,
+        script: Input,
+        scope: Hashable,
+        policy: CachePolicy,
+        start: Callable[[], Input],
     ) -> Buffered:
         key = (scope, script.path, pipe.command, *_stamps(site, pipe.command, script))
-        return self._cache.get(
-            key,
-            lambda: Buffered(site.open(pipe, script), site.limits),
-            worth_keeping=policy.covers,
-        )
+        return self._cache.get(key, lambda: Buffered(start(), site.limits), worth_keeping=policy.covers)
 
 
 def _stamps(site: Site, command: str, script: Input) -> list[Hashable]:

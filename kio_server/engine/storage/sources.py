@@ -79,6 +79,10 @@ class Source(Input):
     def read(self, offset: int, size: int) -> Buffer:
         return self.read_ranges(((offset, size),))[0] if size > 0 and offset < self.size else b""
 
+    def read_ahead(self, offset: int, needed: int, wanted: int) -> Buffer:
+        """As `read` of `wanted` bytes, but the result may end anywhere after the first `needed`."""
+        return self.read(offset, wanted)
+
     def read_cached(self, offset: int, size: int) -> memoryview | None:
         """The start of the range, as far as it is in memory. It is valid only if `check` then passes."""
         return None
@@ -90,6 +94,10 @@ class Source(Input):
 
     def stream(self) -> Stream:
         return _SourceStream(self)
+
+    def written_after(self, time_ns: int, same_node: bool) -> bool:
+        """Whether this version is newer than a time of day, which was taken on this node or on another."""
+        return False
 
     def changed(self) -> ChangedError:
         return ChangedError(f"{self.name} changed after the table was opened. Open the table again")

@@ -86,12 +86,16 @@ class Index:
         for catalog, first in zip(self.catalogs, self._starts, strict=False):
             for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
                 rows = np.arange(start, min(start + BLOCK_ROWS, len(catalog)))
-                if detail is Detail.SHAPES:
+                if detail is Detail.SHAPES and not catalog.stored:
                     yield from self._shapes(catalog, rows, first + start)
                 else:
                     yield from self._read([(catalog, rows, ())], detail, first + start)
         if done <= len(self) and (skipped := [each for catalog in self.catalogs for each in catalog.skipped]):
             yield Batch(self._kind, skipped=skipped), len(self) + 1
+
+    def kind(self) -> str:
+        """Empty if none was given, and the first entries do not show one."""
+        return self._kind or self._probed_kind("")
 
     def first_known(self, keys: Sequence[bytes]) -> bytes:
         """The first of these keys that the table has; empty if it has none."""
@@ -125,15 +129,14 @@ class Index:
         reader = self._reader(decoder)
         for batch in reader.batches(selections):
             if batch.keys and not decoder.settled and detail is not Detail.KEYS:
-                decoder.settle(self._probed_kind())
+                decoder.settle(self._probed_kind(decoder.kind))
                 decoder.finish(batch)
             yield batch, done + reader.done
 
     def _shapes(self, catalog: Catalog, rows: NDArray[np.int64], done: int) -> BatchesWithProgress:
         """Reads each entry's header the first time, and answers from memory after that."""
         shapes = catalog.shapes
-        if shapes and shapes.rows[rows].min() >= 0:
-            catalog.check_sources(rows)
+        if shapes and shapes.rows[rows].min() >= 0 and catalog.shapes_hold(rows):
             count, keys = len(rows), catalog.columns.keys.take(rows)
             heights, widths = shapes.rows[rows].tolist(), shapes.cols[rows].tolist()
             kind = self._kind or shapes.kind or "float_matrix"
@@ -149,7 +152,7 @@ class Index:
                 catalog.shapes.rows[read] = batch.rows  # last, since it tells other threads that both are set
             yield batch, done + count
 
-    def _probed_kind(self) -> str:
+    def _probed_kind(self, default: str) -> str:
         """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
         decoder = Decoder("", Detail.SHAPES)
         reader = EntryReader(self._site, decoder, permissive=True, policy=CachePolicy.AUDIO)
@@ -157,7 +160,7 @@ class Index:
             for row in range(min(len(self.catalogs[0]), PROBED_ROWS)):
                 if not decoder.settled:
                     list(reader.batches([(self.catalogs[0], np.array([row]), ())]))
-        return decoder.kind
+        return decoder.kind if decoder.settled else default
 
     def _catalog_number(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import struct
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 
-from kio_client.core.backend import Batches, Detail, Part, TableRef
+from kio_client.core.backend import Batches, Detail, Part, TableRef, content_hash
 from kio_client.core.batch import Batch
 from kio_client.core.errors import ChangedError, DataError, KioError, LimitError, UsageError
 from kio_client.core.forks import ForkSafeLock
@@ -16,19 +17,23 @@ from kio_client.core.kinds import kind_named
 from kio_server.engine.cache import lookups
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.archives import Archive
-from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog
+from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog, StoredShapes
 from kio_server.engine.readers.entries import EntryReader
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
 from kio_server.engine.readers.windows import windows_in_order
-from kio_server.engine.storage.pinned_files import PinnedFiles, TableFile
+from kio_server.engine.storage.checked_files import CheckedFiles
+from kio_server.engine.storage.pinned_files import PinnedFiles, TableFile, callers_opening
 from kio_server.engine.storage.pipe_cache import CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input
+from kio_server.engine.storage.sources import Input, Source
 from kio_server.engine.storage.spools import Spool
 from kio_server.engine.tables import versions
 from kio_server.engine.tables.index import BatchesWithProgress, Index
+from kio_server.engine.tables.index_format import StoredIndex
+from kio_server.engine.tables.stored_index import has_entries_of, load_index
 
+_log = logging.getLogger("kio")
 _POSITION = struct.Struct("<IQ")
 """A cursor is a version and then this: a file's number, and a byte of an archive or a count of entries."""
 
@@ -45,17 +50,32 @@ class PinnedTable:
     retries = 0
 
     def __init__(
-        self, site: Site, ref: TableRef, pipe_cache: PipeCache, on_growth: Callable[[], None] = lambda: None
+        self,
+        site: Site,
+        ref: TableRef,
+        pipe_cache: PipeCache,
+        index_file: Source | None = None,
+        on_growth: Callable[[], None] = lambda: None,
     ) -> None:
+        """`index_file` is the table's stored index, if that is to be used."""
         if ref.kind:
             kind_named(ref.kind)
         self.stale = False
         """A read has found that the files changed."""
         self.site = site
         self.ref = ref
-        self.files = PinnedFiles(site, ref.path, pipe_cache)
+        self.index_file = index_file
+        self.stored: StoredIndex | None = None
+        try:
+            self.stored = load_index(site, ref, index_file) if index_file else None
+        except DataError as fault:
+            _log.warning("%s", fault)
+        if self.stored:
+            self.files: PinnedFiles = CheckedFiles(site, ref.path, pipe_cache, self.stored.files)
+        else:
+            self.files = PinnedFiles(site, ref.path, pipe_cache)
         self._on_growth = on_growth
-        self._version = b""
+        self._version = versions.indexed_version(site, self.stored) if self.stored else b""
         self._pinned = ref.container == "ark"
         self._index: Index | None = None
         self._version_lock, self._index_lock = ForkSafeLock(), ForkSafeLock()
@@ -65,12 +85,11 @@ class PinnedTable:
 
     @property
     def nbytes(self) -> int:
-        return self.files.nbytes + (self._index.nbytes if self._index is not None else 0)
+        return sum(part.nbytes for part in (self.files, self._index, self.stored) if part is not None)
 
     @property
     def stored_bytes(self) -> int:
-        sources = [*(file.source for file in self.files.own), *self.files.listed.values()]
-        return sum({source.stamp: source.size for source in sources if source}.values())
+        return self.files.stored_bytes
 
     @property
     def version(self) -> bytes:
@@ -78,6 +97,8 @@ class PinnedTable:
             with self._version_lock, self.noting_changes():
                 self._version = self._version or self._make_version()
             self._on_growth()
+        if self.files.has_unpinned:
+            return versions.with_time(self._version, callers_opening.get(self.files.opening))
         return self._version
 
     def is_current(self) -> bool:
@@ -96,9 +117,11 @@ class PinnedTable:
     def require(self, version: bytes) -> None:
         """Raises ChangedError unless the files are this version, if one is given."""
         if version and not self.has_version(version):
+            cause = "its files have changed, or this replica's differ"
+            if content_hash(version) and not self.stored:
+                cause = "it had a stored index then, and has no usable one here"
             raise ChangedError(
-                f"{self.ref.path} is not the data that the table was opened on: its files have changed, "
-                "or this replica's differ. Open the table again"
+                f"{self.ref.path} is not the data that the table was opened on: {cause}. Open the table again"
             )
 
     def index(self) -> Index:
@@ -156,7 +179,7 @@ class PinnedTable:
         read = self._stream_archive if self.ref.container == "ark" else self._stream_script
         with self.noting_changes():
             for number, file, position in self.files_from(cursor):
-                with closing(read(file, decoder, position)) as batches:
+                with closing(read(number, file, decoder, position)) as batches:
                     for batch, end in batches:
                         yield self._with_cursor(batch, number, end)
 
@@ -169,7 +192,11 @@ class PinnedTable:
     def cursor_at(self, number: int, position: int | None) -> bytes:
         """A position of None is past damage that a permissive read skips, and leads to the next file."""
         place = (number + 1, 0) if position is None else (number, position)
-        return self.version + _POSITION.pack(*place) if self.site.gives_cursors else b""
+        return (
+            self.version[: versions.VERSION_BYTES] + _POSITION.pack(*place)
+            if self.site.gives_cursors
+            else b""
+        )
 
     @contextmanager
     def noting_changes(self) -> Iterator[None]:
@@ -181,7 +208,7 @@ class PinnedTable:
             raise
 
     def _stream_archive(
-        self, file: TableFile, decoder: Decoder, offset: int
+        self, number: int, file: TableFile, decoder: Decoder, offset: int
     ) -> Generator[tuple[Batch, int | None], None, None]:
         with windows_in_order(self.files.open(file), self.site.limits) as windows:
             archive = Archive(windows, decoder, offset or file.filename.offset or 0)
@@ -189,14 +216,16 @@ class PinnedTable:
                 yield decoder.finish(batch), end
 
     def _stream_script(
-        self, file: TableFile, decoder: Decoder, done: int
+        self, number: int, file: TableFile, decoder: Decoder, done: int
     ) -> Generator[tuple[Batch, int | None], None, None]:
         script = self._open_script(file)
         reader = EntryReader(self.site, decoder, self.ref.permissive, CachePolicy.NOTHING)
-        behind = done
+        behind, first = done, 0
         with closing(read_script(script, self.site.limits)) as pieces:
             for columns in numbered(pieces):  # no batch waits for the next piece, since a pipe may stall
-                catalog = ScriptCatalog(self.files, script, columns)
+                stored = self._stored_shapes(number, first, len(columns.keys))
+                catalog = ScriptCatalog(self.files, script, columns, stored)
+                first += len(catalog)
                 malformed = None if self.ref.permissive else catalog.first_key_only()
                 rows = np.arange(behind, malformed[0] if malformed else len(catalog))
                 for batch in reader.batches([(catalog, rows, ())]):
@@ -215,14 +244,11 @@ class PinnedTable:
         decoder, spool = Decoder(ref.kind, Detail.SHAPES), Spool()
         catalogs: list[Catalog] = []
         size = 0
-        for file in files.own:
+        for number, file in enumerate(files.own):
             if ref.container == "ark":
-                start = file.filename.offset or 0
-                catalogs.append(
-                    ArchiveCatalog(files.open(file), start, decoder, ref.permissive, spool, limits)
-                )
+                catalogs.append(self._archive_catalog(number, file, decoder, spool))
             else:
-                catalogs.append(self._script_catalog(file))
+                catalogs.append(self._script_catalog(number, file))
             size += catalogs[-1].nbytes
             limits.enforce("max_index_bytes", size, f"the index of {ref.path}")
         self._pinned = True
@@ -231,7 +257,23 @@ class PinnedTable:
         limits.enforce("max_index_bytes", size, f"the index of {ref.path}, {size:,} bytes,")
         return index
 
-    def _script_catalog(self, file: TableFile) -> Catalog:
+    def _stored_shapes(self, number: int, first: int, count: int) -> StoredShapes | None:
+        """Those of some entries of the table's own file `number`."""
+        if not (self.stored and has_entries_of(self.stored, self.ref.kind)):
+            return None
+        return self.stored.shapes.part(self.stored.rows_of(number).start + first, count)
+
+    def _archive_catalog(self, number: int, file: TableFile, decoder: Decoder, spool: Spool) -> Catalog:
+        archive, stored = self.files.open(file), self.stored
+        # A gzipped archive has to be expanded for lookups in any case.
+        if stored and has_entries_of(stored, self.ref.kind) and (content := archive.seekable()):
+            decoder.settle(stored.shapes.kind)
+            keys, offsets = stored.places_of(number)
+            return ArchiveCatalog(archive, content, keys, offsets, self._stored_shapes(number, 0, len(keys)))
+        start = file.filename.offset or 0
+        return ArchiveCatalog.walk(archive, start, decoder, self.ref.permissive, spool, self.site.limits)
+
+    def _script_catalog(self, number: int, file: TableFile) -> Catalog:
         script, limits = self._open_script(file), self.site.limits
 
         def pieces() -> Iterator[ScriptColumns]:
@@ -244,7 +286,10 @@ class PinnedTable:
                     self.files.pin(script, piece)
                 yield piece
 
-        catalog = ScriptCatalog(self.files, script, ScriptColumns.join(pieces()))
+        columns = ScriptColumns.join(pieces())
+        catalog = ScriptCatalog(
+            self.files, script, columns, self._stored_shapes(number, 0, len(columns.keys))
+        )
         if not self.ref.permissive and (malformed := catalog.first_key_only()):
             raise malformed[1]
         return catalog

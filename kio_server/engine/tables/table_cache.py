@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from functools import partial
 
-from kio_client.core.backend import TableRef
+from kio_client.core.backend import TableRef, content_hash
 from kio_client.core.errors import ChangedError, MissingFileError
 from kio_server.engine.cache import Cache, lookups
 from kio_server.engine.limits import Limits
+from kio_server.engine.storage.pinned_files import callers_opening, stamp_or_none
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import Source
+from kio_server.engine.tables import versions
 from kio_server.engine.tables.pinned_table import PinnedTable
+from kio_server.engine.tables.stored_index import find_index
 
 
 class TableCache:
@@ -20,18 +24,12 @@ class TableCache:
 
     def table(self, site: Site, ref: TableRef, version: bytes = b"", opening: bool = False) -> PinnedTable:
         """The table as it is now, or at `version`. Raises ChangedError if the files are another version."""
-
-        def usable(table: PinnedTable) -> bool:
-            # Once a table is open, a call needs no look at every file: each read checks the one it touches.
-            trusted = bool(version) and not opening and not table.stale
-            return (trusted and table.has_version(version)) or table.is_current()
-
-        def make() -> PinnedTable:
-            return PinnedTable(site, ref, self._pipe_cache, partial(self._tables.weigh, key))
-
-        key = (site.scope, ref)
+        callers_opening.set(versions.opening_in(version, site.identity))
         try:
-            table = self._tables.get(key, make, usable)
+            indexed = bool(content_hash(version) if version else find_index(site, ref.path))
+            table = self._get(site, ref, version, opening, indexed)
+            if indexed and not (table.stored or version):  # its index is ignored
+                table = self._get(site, ref, version, opening, indexed=False)
         except MissingFileError as error:
             raise (ChangedError(f"{error}, but the table was opened with it") if version else error) from None
         table.require(version)
@@ -39,8 +37,27 @@ class TableCache:
 
     def ready(self, site: Site, ref: TableRef, version: bytes) -> PinnedTable | None:
         """The table, if it is open at this version. It waits for nothing."""
-        table = self._tables.peek((site.scope, ref))
+        table = self._tables.peek((site.scope, ref, bool(content_hash(version))))
         if table is None or not table.is_ready_at(version):
             return None
         lookups["tables", "hit"] += 1
         return table
+
+    def _get(self, site: Site, ref: TableRef, version: bytes, opening: bool, indexed: bool) -> PinnedTable:
+        """A table is cached with its index and without, since jobs that began without one go on so."""
+
+        def index_file() -> Source | None:
+            return find_index(site, ref.path) if indexed else None
+
+        def usable(table: PinnedTable) -> bool:
+            # Once a table is open, a call needs no look at every file: each read checks the one it touches.
+            trusted = bool(version) and not opening and not table.stale
+            if trusted and table.has_version(version):
+                return True
+            return stamp_or_none(index_file()) == stamp_or_none(table.index_file) and table.is_current()
+
+        def make() -> PinnedTable:
+            return PinnedTable(site, ref, self._pipe_cache, index_file(), partial(self._tables.weigh, key))
+
+        key = (site.scope, ref, indexed)
+        return self._tables.get(key, make, usable)

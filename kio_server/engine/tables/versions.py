@@ -1,26 +1,34 @@
 """The version of a table: how a reader knows that another server, or a later moment, has the same data.
 
-    format (1 byte) | content (16) | node (8) | stamps (8)
+    without a stored index    format (1 byte) | content (16) | node (8) | stamps (8) [| time (8)]
+    with one                  format (1 byte) | content (16) | mark (8) | hash of all files (8)
 
 `content` survives a copy. It covers all of every script, the size of every pinned file, and a sample of the
 archives' bytes: all of them in a small table. Reading terabytes at each open is out of the question, so on
-the node that gave the version out the files' stamps must agree too, and there any write at all is seen.
+the node that gave the version out the files' stamps must agree too. `time` is when the reader opened a
+script that names more files than are pinned. An index records `content`, so adding one does not change it.
 """
 
 from __future__ import annotations
 
 import hashlib
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from kio_client.core.backend import CONTENT
+from kio_client.core.backend import CONTENT, INDEXED, PARTLY_INDEXED, content_hash
 from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import AccessError
+from kio_server.engine.storage.pinned_files import OpeningTime
+from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Source
+from kio_server.engine.tables.index_format import StoredIndex
 
 _FORMAT = b"\x01"
 _NODE, _STAMPS = slice(17, 25), slice(25, 33)
 VERSION_BYTES = _STAMPS.stop
+"""Without the time, which cursors leave out so that every release can read them."""
+_TIME = struct.Struct("<q")
 
 _SAMPLE_BYTES = 16 << 20
 _SAMPLED_FILES = 256
@@ -28,10 +36,22 @@ _SEEKS = 512
 
 
 def version_of(identity: bytes, scripts: Sequence[Source | None], archives: Sequence[Source | None]) -> bytes:
-    content, stamps = hashlib.sha256(), hashlib.sha256()
+    stamps = hashlib.sha256()
+    for file in (*scripts, *archives):
+        stamps.update(repr(file and file.stamp).encode())
+    return fingerprint(scripts, archives) + _node(identity) + stamps.digest()[:8]
+
+
+def indexed_version(site: Site, index: StoredIndex) -> bytes:
+    content = index.decoded_fingerprint if site.decodes_files else index.fingerprint
+    return content + (INDEXED if index.covers_all else PARTLY_INDEXED) + index.content_hash[:8]
+
+
+def fingerprint(scripts: Sequence[Source | None], archives: Sequence[Source | None]) -> bytes:
+    """The CONTENT of a version."""
+    content = hashlib.sha256()
     for file in (*scripts, *archives):
         content.update(b"%d " % (file.size if file else -1))
-        stamps.update(repr(file and file.stamp).encode())
     for script in filter(None, scripts):
         for offset in range(0, script.size, BATCH_BYTES):
             content.update(script.read(offset, BATCH_BYTES))
@@ -40,12 +60,29 @@ def version_of(identity: bytes, scripts: Sequence[Source | None], archives: Sequ
         with suppress(AccessError):  # reading an entry of that file raises the error again
             for block in _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32)):
                 content.update(block)
-    return _FORMAT + content.digest()[:16] + identity[:8].ljust(8) + stamps.digest()[:8]
+    return _FORMAT + content.digest()[:16]
+
+
+def with_time(version: bytes, opening: OpeningTime) -> bytes:
+    return version + _TIME.pack(opening.time_ns)
+
+
+def opening_in(version: bytes, identity: bytes) -> OpeningTime:
+    """When the reader that holds this version opened the table. It is now if the version does not say."""
+    if len(version) != VERSION_BYTES + _TIME.size:
+        return OpeningTime.now()
+    return OpeningTime(_TIME.unpack_from(version, VERSION_BYTES)[0], version[_NODE] == _node(identity))
 
 
 def agree(pinned: bytes, ours: bytes) -> bool:
+    if content_hash(pinned) != content_hash(ours):
+        return False
     same_node = pinned[_NODE] == ours[_NODE]
     return pinned[CONTENT] == ours[CONTENT] and (not same_node or pinned[_STAMPS] == ours[_STAMPS])
+
+
+def _node(identity: bytes) -> bytes:
+    return identity[:8].ljust(8)
 
 
 def _sample(file: Source, budget: int, blocks: int) -> Iterator[Buffer]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from kio_client.core.backend import Detail, Finding, Findings
 from kio_client.core.batch import Buffer, Packed
-from kio_client.core.errors import ChangedError, KioError, UnavailableError, UsageError
+from kio_client.core.errors import ChangedError, DataError, KioError, UnavailableError, UsageError
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entries import BLOCK_ROWS, Entry, EntryReader
@@ -24,6 +24,7 @@ from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.tables.index import PROBED_ROWS, Index
 from kio_server.engine.tables.pinned_table import PinnedTable
+from kio_server.engine.tables.stored_index import find_index, load_index
 from kio_server.engine.verify.checksums import summed_bytes
 from kio_server.engine.verify.findings import examined
 from kio_server.engine.verify.stale_offsets import Labels, own_label
@@ -41,6 +42,11 @@ _MOST_SECONDS = 0.2
 def inspect(table: PinnedTable, sums: bool, cursor: bytes = b"") -> Generator[Findings, None, None]:
     """What is found of every entry. The table must be permissive."""
     inspection = _Inspection(table.ref.kind, sums)
+    if not (cursor or table.stored) and (index_file := find_index(table.site, table.ref.path)):
+        try:
+            load_index(table.site, table.ref, index_file)
+        except DataError as fault:
+            yield Findings("", index_file.name, [Finding(b"", error=fault)], cursor=table.cursor_at(0, 0))
     with table.noting_changes():
         for number, file, start in table.files_from(cursor):
             with ExitStack() as stack:

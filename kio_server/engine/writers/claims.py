@@ -29,7 +29,7 @@ class TargetClaim:
         self.name = name
         """As the user wrote it."""
         self.path = path
-        self._site = site
+        self.site = site
         self._folder = self._lock = CloseOnFork(-1)
         self.target = stem = os.path.basename(path)
         if _HIDDEN.fullmatch(stem):
@@ -48,7 +48,7 @@ class TargetClaim:
 
     def acquire(self) -> None:
         """Raises BusyError if another writer, of any process, holds the target."""
-        self._folder = CloseOnFork(self._site.open_folder(os.path.dirname(self.path)))
+        self._folder = CloseOnFork(self.site.open_folder(os.path.dirname(self.path)))
         try:
             while not self.is_held:
                 self._try_lock()

@@ -19,6 +19,7 @@ from kio_server.engine.storage.close_on_fork import CloseOnFork
 from kio_server.engine.storage.files import Stamp, stamp_of
 from kio_server.engine.writers import pairs
 from kio_server.engine.writers.claims import TargetClaim, sync
+from kio_server.engine.writers.old_indexes import remove_indexes
 from kio_server.engine.writers.outputs import Output, write_all
 
 _COPY_BYTES = 1 << 20
@@ -107,6 +108,7 @@ class StagedFile(Output):
         claim = self.claim
         if self._published and not final:
             claim.link_target(claim.spare)
+        remove_indexes(claim)
         claim.rename(claim.new, claim.target)
         self._draft, self._published, self._spare = None, self._draft, self._published
         claim.sync()

@@ -34,6 +34,10 @@ class Site(ABC):
     """Whether each batch carries a cursor, from which any replica can go on."""
     quotes_any_file = False
     """Whether an error may quote a file that is probably no table. A server's clients must not see those."""
+    decodes_files = False
+    """Whether `file` answers a command that only decodes one file with that file."""
+    index_site: Site | None = None
+    """Another place to look for stored indexes, under the same paths."""
     working_folder: bytes | None = None
     """Set if writers may use pipes, which run in this folder, and stdout and devices."""
 

@@ -37,6 +37,8 @@ _LEASE_SECONDS = 100
 class ServedSite(Site):
     """A request names a file under the root. Scripts and symlinks may also lead into the `also` folders."""
 
+    decodes_files = True
+
     def __init__(
         self,
         root: str,

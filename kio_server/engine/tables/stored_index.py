@@ -1,0 +1,76 @@
+"""Finds a table's stored index, and decides whether it may be used."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from contextlib import suppress
+
+from kio_client.core.backend import TableRef
+from kio_client.core.errors import DataError, KioError, LimitError
+from kio_server.engine.storage.checked_source import FileSums
+from kio_server.engine.storage.filenames import Filename, parse_input
+from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import Source
+from kio_server.engine.tables import index_format
+from kio_server.engine.tables.index_format import StoredIndex
+
+FOLDER, SUFFIX = ".kio", ".index"
+
+_NAME = re.compile(r"((?:[^*?[]*/)?)(.*)", re.DOTALL)
+"""A path's folders as far as they have no wildcard, and the rest."""
+_SAME_SHAPES = (
+    ("float_matrix", "double_matrix", "compressed_matrix", "matrix_shape"),
+    ("float_vector", "double_vector"),
+    ("wave", "wave_info"),
+)
+
+
+def index_path(table_path: str) -> str:
+    """`data/feats.scp` has `data/.kio/feats.scp.index`. A glob is one table, and has one index."""
+    folder, name = _NAME.findall(table_path)[0]
+    return posixpath.join(folder, FOLDER, name.replace("/", "%2F") + SUFFIX)
+
+
+def find_index(site: Site, table_path: str) -> Source | None:
+    """The index file in the site's folder of indexes, or else the one beside the table."""
+    with suppress(KioError):
+        if parse_input(table_path) != Filename(table_path):  # a pipe, or a file with an offset
+            return None
+    # After a symlink, `..` would lead to another table's place among the indexes.
+    elsewhere = None if ".." in table_path.split("/") else site.index_site
+    for place in filter(None, (elsewhere, site)):
+        with suppress(KioError):
+            return place.file(Filename(index_path(table_path)))
+    return None
+
+
+def load_index(site: Site, ref: TableRef, file: Source) -> StoredIndex | None:
+    """None if the table is read as another container. Raises DataError if the index must be ignored."""
+    try:
+        site.limits.enforce("max_index_bytes", file.size, f"its size, {file.size:,} bytes,")
+        index = index_format.parse(file.read(0, file.size))
+    except LimitError as error:
+        raise DataError(f"{file.name} is ignored: {error}") from None
+    except KioError as error:
+        raise _ignored(file, str(error)) from None
+    if index.is_script != (ref.container == "scp"):
+        return None
+    if index.is_script:
+        scripts = [site.file(Filename(path)) for path in site.glob(ref.path)]
+        recorded = [index.files[number] for number in range(index.files.own_count)]
+        if [script and FileSums.of(script) for script in scripts] != recorded:
+            raise _ignored(file, f"{ref.path} has changed since it was indexed")
+    return index
+
+
+def has_entries_of(index: StoredIndex, kind: str) -> bool:
+    """Whether a read as `kind`, which is empty to detect it, would find the recorded places and shapes."""
+    recorded = index.shapes.kind
+    if not kind:
+        return index.kind_was_detected
+    return kind == recorded or any(kind in group and recorded in group for group in _SAME_SHAPES)
+
+
+def _ignored(file: Source, cause: str) -> DataError:
+    return DataError(f"{file.name} is ignored: {cause}. Run `kio index` again")

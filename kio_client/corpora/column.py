@@ -64,6 +64,13 @@ class Column:
             merged.append(*next(entries[owner]))
         return merged
 
+    def sample_rates(self, rows: Indices) -> Indices:
+        rates, owners = np.zeros(len(rows), np.int64), self.owners[rows]
+        for owner, table in enumerate(self.tables):
+            mine = owners == owner
+            rates[mine] = table.sample_rates(self.positions[rows[mine]])
+        return rates
+
     def in_memory(self, rows: Indices) -> Column:
         """A column that has the values of `rows` in memory. Rows that share an entry go on sharing it."""
         tables, places = [], []

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.backend import Detail
-from kio_client.core.batch import Indices
+from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.keys import quoted
 from kio_client.core.kinds import KINDS
 from kio_client.core.options import Options
+from kio_client.core.rng import key_hashes
 from kio_client.corpora.column import MATRICES, Column
-from kio_client.corpora.field_tables import FieldTable, MemoryTable
-from kio_client.corpora.fields import DataDir, Field, Specs, open_field
+from kio_client.corpora.field_tables import FieldTable, MemoryTable, rates_in
+from kio_client.corpora.fields import USUAL_FRAME_RATE, DataDir, Field, Specs, open_field
 from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_timed
 from kio_client.corpora.key_lists import chunks, locate, selected
 from kio_client.corpora.lengths import LengthFile, find_lengths
@@ -49,8 +50,10 @@ class Corpus:
         self.main = self._choose_main()
         self.lengths = np.ones(len(self.keys), np.int64)
         self._length_files: Sequence[LengthFile | None] = ()
+        self._listed_rates = np.zeros(0)
+        self._main_folders = folders if self.main in folder_fields else ()
         if self.main:
-            self._measure(folders if self.main in folder_fields else (), exact_lengths)
+            self._measure(self._main_folders, exact_lengths)
         described = {}
         for name, column in self.columns.items():
             declared = fields[name].per_frame if name in fields else None
@@ -60,28 +63,60 @@ class Corpus:
         self.schema = Schema(described, self.main)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The hash of an index is seeded for one process.
-        return {name: value for name, value in vars(self).items() if name != "index"}
+        # The hash of an index is seeded for one process, and only a planner needs the keys' hashes.
+        return {name: value for name, value in vars(self).items() if name not in ("index", "key_hashes")}
 
     @cached_property
     def index(self) -> KeyIndex:
         return KeyIndex(self.keys)
 
-    def check_lengths(self, rows: Indices, actual: Sequence[int]) -> None:
-        """Raises DataError if utt2num_frames or utt2dur disagrees with the `actual` length of a row."""
+    @cached_property
+    def key_hashes(self) -> NDArray[np.uint64]:
+        pieces = (key_hashes(self.keys.take(chunk)) for chunk in chunks(np.arange(len(self.keys))))
+        return np.concatenate([key_hashes([]), *pieces])
+
+    def rates(self, rows: Indices) -> NDArray[np.float64]:
+        """For each row, how many of its `lengths` make a second.
+
+        For audio whose time is listed, this is the rate at which that became samples, and not always its own.
+        """
+        column = self.columns.get(self.main)
+        if not column or column.kind not in (*MATRICES, "wave", ""):
+            raise UsageError("seconds can be counted only in a dataset of audio or features")
+        if column.kind != "wave":
+            rates = [folder.frame_rate for folder in self._main_folders]
+            return np.take(rates or [USUAL_FRAME_RATE] * len(column.tables), column.owners[rows])
+        listed = self._listed_rates[column.owners[rows]]
+        measured = self._margins[rows] == 0
+        listed[measured] = column.sample_rates(rows[measured])
+        return listed
+
+    def margins(self, rows: Indices) -> Indices:
+        """For each row, how far its true length may exceed `lengths`, because a listed time is rounded."""
+        if not self._listed_rates.any():
+            return np.zeros(len(rows), np.int64)
+        rates = self._listed_rates[self.columns[self.main].owners[rows]]
+        margins: Indices = np.ceil(self._margins[rows] * rates / 1000).astype(np.int64)
+        return margins
+
+    def check_lengths(self, rows: Indices, found: Batch) -> None:
+        """Raises DataError if utt2num_frames or utt2dur disagrees with the values or shapes of `rows`."""
         if not any(self._length_files):
             return
-        for place in np.flatnonzero(self.lengths[rows] != actual).tolist():
-            row = rows[place]
-            if length_file := self._length_files[self.columns[self.main].owners[row]]:
-                length_file.check(self.keys[row], int(self.lengths[row]), actual[place])
+        column, actual = self.columns[self.main], np.array(found.rows)
+        if len(differing := np.flatnonzero(self.lengths[rows] != actual)) and column.kind == "wave":
+            rates = rates_in(found) if found.data[0] else column.sample_rates(rows)
+            actual = np.rint(actual * self.rates(rows) / rates).astype(np.int64)
+        for row, length in zip(rows[differing].tolist(), actual[differing].tolist(), strict=True):
+            if length_file := self._length_files[column.owners[row]]:
+                length_file.check(self.keys[row], int(self.lengths[row]), length)
 
     def true_lengths(self, rows: Indices) -> list[int]:
-        if not any(self._length_files):
+        if not any(self._length_files) and not self._listed_rates.any():
             return list(self.lengths[rows].tolist())
-        actual = self.columns[self.main].fetch(rows, detail=Detail.SHAPES).rows
-        self.check_lengths(rows, actual)
-        return actual
+        shapes = self.columns[self.main].fetch(rows, detail=Detail.SHAPES)
+        self.check_lengths(rows, shapes)
+        return shapes.rows
 
     def lookup(self, field: str, spec: Specs | None, kind: str, rows: Indices, keys: Strings) -> Column:
         """A column from `spec`, or from each data dir's own `field`. `keys` is what to look up for `rows`."""
@@ -165,8 +200,10 @@ class Corpus:
             find_lengths(self.main, table, folders[owner] if folders else None, self.options, exact)
             for owner, table in enumerate(column.tables)
         ]
-        self.lengths = column.gather([lengths for lengths, _ in found])
-        self._length_files = [length_file for _, length_file in found]
+        self.lengths = column.gather([each.lengths for each in found])
+        self._margins = column.gather([each.margins for each in found])
+        self._listed_rates = np.array([each.rate for each in found], np.float64)
+        self._length_files = [each.file for each in found]
         cut = any(isinstance(table, SegmentTable) for table in column.tables)
         fault = "whose segment lies outside its recording" if cut else f"whose {self.main!r} cannot be read"
         self.faults[fault] = self.lengths < 0
@@ -191,7 +228,8 @@ class Corpus:
             if not follows:
                 return follows
         unequal = both & (lengths != self.lengths)
-        for chunk in chunks(np.flatnonzero(unequal & ~np.any(list(self.faults.values()), axis=0))):
+        doubtful = unequal & ~np.any(list(self.faults.values()), axis=0) & any(self._length_files)
+        for chunk in chunks(np.flatnonzero(doubtful)):
             # The labels may be right, and utt2num_frames wrong.
             unequal[chunk] = lengths[chunk] != self.true_lengths(chunk)
         self.faults[f"whose {name!r} and {self.main!r} differ in length"] = unequal

@@ -9,6 +9,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ def gathered(kind: str, batches: Iterable[Batch]) -> Batch:
     if entries.skipped:
         raise entries.skipped[0].error
     return entries
+
+
+def rates_in(waves: Batch) -> list[int]:
+    return [SAMPLE_RATE.unpack_from(data)[0] for data in waves.data]
 
 
 class FieldTable(ABC):
@@ -55,10 +60,15 @@ class FieldTable(ABC):
             np.array(self.fetch(chunk, detail=Detail.SHAPES).rows) for chunk in chunks(positions)
         )
 
-    def sample_rate(self, position: int = 0) -> int:
-        """The sample rate of one entry. The table must hold audio."""
-        rate: int = SAMPLE_RATE.unpack_from(self.fetch(np.array([position]), [Rows(0, 1)]).data[0])[0]
-        return rate
+    def sample_rates(self, positions: Indices) -> Indices:
+        """The true rate of each entry, whose header is read once. The table must hold audio."""
+        for chunk in chunks(np.unique(positions[self._rates[positions] == 0])):
+            self._rates[chunk] = rates_in(self.fetch(chunk, [Rows(0, 1)] * len(chunk)))
+        return self._rates[positions]
+
+    @cached_property
+    def _rates(self) -> Indices:
+        return np.zeros(len(self.keys), np.int64)
 
     @property
     def retries(self) -> int:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from kio_client.core.errors import MissingFileError, UsageError
+from kio_client.core.errors import DataError, MissingFileError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike, as_text, names_table
-from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable
+from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable, gathered
 from kio_client.corpora.segments import SegmentTable
-from kio_client.tables.routing import browse
+from kio_client.tables.routing import browse, read_batches
 
 Specs = PathLike | Sequence[PathLike]
 
@@ -25,6 +27,7 @@ _KINDS = {
 }
 SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
 _HELD_TEXT_BYTES = 64 << 20
+USUAL_FRAME_RATE = 100.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,19 @@ class DataDir:
 
     def spec(self, file: str) -> str:
         return f"{'scp' if file.endswith('.scp') else 'ark'}:{self.path}/{file}"
+
+    @cached_property
+    def frame_rate(self) -> float:
+        """The frames a second of its features, by the file `frame_shift` that Kaldi's scripts write."""
+        if "frame_shift" not in self:
+            return USUAL_FRAME_RATE
+        # The number is read as the key of a table with no values.
+        lines = gathered("", read_batches([self.spec("frame_shift")], "token_vector", self._options))
+        with suppress(ValueError):
+            [shift] = map(float, lines.keys)
+            if 0 < shift <= 1 and not any(lines.rows):
+                return 1 / shift
+        raise DataError(f"{self.path}/frame_shift must hold one number of seconds, such as 0.01")
 
     def usual_fields(self) -> list[str]:
         main = "wav" if "feats.scp" not in self and "wav.scp" in self else "feats"

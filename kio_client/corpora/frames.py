@@ -14,12 +14,14 @@ _NEAR_FRAMES = 3
 """Lengths this close were meant to match. Tools that frame the edges differently differ by this much."""
 _NEAR_SHARE = 1 / 8
 """Labels within this share of the frames were meant to match too, as before a change of speed."""
+_LONGEST_HOP = 700
+"""In samples: 40 ms at 16 kHz, and a little more. The characters of a transcript are sparser."""
 
 
 def may_be_timed(name: str, kind: str, main_kind: str) -> bool:
     """Whether a field of this name and kind could have an item for each frame."""
     if kind == "token_vector":
-        return name != "text" and main_kind in MATRICES
+        return name != "text" and main_kind in (*MATRICES, "wave")
     return kind in MATRICES + LABELS + VECTORS or kind == main_kind == "wave"
 
 
@@ -35,4 +37,13 @@ def follows_frames(name: str, kind: str, lengths: Indices, main_kind: str, frame
         slack = np.maximum(_NEAR_FRAMES, frames * (_NEAR_SHARE if kind in LABELS and varied else 0))
         if 2 * np.count_nonzero(abs(lengths - frames) <= slack) >= len(lengths):
             return True
+    elif main_kind == "wave" and _grows_with(lengths, frames):
+        return None
     return None if varied and kind != "token_vector" else False
+
+
+def _grows_with(lengths: Indices, samples: Indices) -> bool:
+    """Whether there is an item for every so many samples, as there is in an alignment."""
+    share = np.median(lengths / np.maximum(samples, 1))
+    near = abs(lengths - share * samples) <= _NEAR_FRAMES
+    return bool(share * _LONGEST_HOP >= 1 and 2 * np.count_nonzero(near) >= len(lengths))

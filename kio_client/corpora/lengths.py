@@ -37,28 +37,51 @@ class LengthFile(NamedTuple):
             )
 
 
+class FoundLengths(NamedTuple):
+    lengths: Indices
+    """For each entry of a table; -1 for one that cannot be used."""
+    margins: NDArray[np.uint8]
+    """For a length that comes from a listed time, the milliseconds by which it may fall short. Else 0."""
+    rate: int = 0
+    """Listed times are turned into samples at this rate, whatever the entry's own rate is."""
+    file: LengthFile | None = None
+
+
 def find_lengths(
     field: str, table: FieldTable, folder: DataDir | None, options: Options | None, exact: bool
-) -> tuple[Indices, LengthFile | None]:
-    """The length of each entry of `table`, which is `field` of `folder`; -1 for one that cannot be used."""
+) -> FoundLengths:
+    """The lengths of the entries of `table`, which is `field` of `folder`."""
+    margins = np.zeros(len(table.keys), np.uint8)
     if isinstance(table, SegmentTable):
-        return table.measure(np.arange(len(table.keys))) if exact else table.lengths(), None
+        if exact:
+            return FoundLengths(table.measure(np.arange(len(table.keys))), margins)
+        margins[~table.open_ended] = 1
+        return FoundLengths(table.lengths(), margins, table.first_rate)
     file = {"feats": "utt2num_frames", "wav": "utt2dur"}.get(field)
     if exact or folder is None or file is None or file not in folder or not len(table.keys):
-        return table.lengths(), None
+        return FoundLengths(table.lengths(), margins)
 
-    source = f"{folder.path}/{file}"
+    source, rate = f"{folder.path}/{file}", 0
+    listed = _read_numbers(folder.spec(file), options, table.keys)
     if field == "feats":
-        listed = _read_numbers(folder.spec(file), options, table.keys)
         length_file = LengthFile(source, "frames")
     else:
-        rate = table.sample_rate()
-        listed = _read_numbers(folder.spec(file), options, table.keys) * rate
+        rate = int(table.sample_rates(np.array([0]))[0])
+        margins = _rounding(listed)
+        listed *= rate
         length_file = LengthFile(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
     lengths = np.rint(listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)
-    lengths[unlisted] = table.measure(unlisted)
-    return lengths, length_file
+    lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
+    return FoundLengths(lengths, margins, rate, length_file)
+
+
+def _rounding(seconds: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """The milliseconds that each duration may have lost, judging by its decimals."""
+    margins = np.ones(len(seconds), np.uint8)
+    for steps, margin in ((100, 10), (10, round(1000 * DURATION_SLACK))):
+        margins[abs(seconds * steps - np.rint(seconds * steps)) < 1e-6] = margin
+    return margins
 
 
 def _read_numbers(spec: str, options: Options | None, wanted: Strings) -> NDArray[np.float64]:

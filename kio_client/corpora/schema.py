@@ -33,6 +33,10 @@ class Schema:
     """The field whose length is that of an utterance. It is empty if no field holds sequences."""
     mapped: bool = False
     """Whether a user's function has run. If so, examples may have more fields than are described."""
+    computed: bool = False
+    """Whether the main field was computed from audio, so that a data dir's statistics are not about it."""
+    kept_audio: str = ""
+    """The audio that the main field was computed from, while the two still cover the same time."""
 
     def updated(self, fields: Mapping[str, FieldDescription]) -> Schema:
         return replace(self, fields={**self.fields, **fields})
@@ -55,9 +59,9 @@ class Schema:
             )
         return self.main
 
-    def audio_scale(self, stage: str) -> float:
-        """The full scale of the main field's samples. Raises UsageError, naming `stage`, if it is unknown."""
-        if scale := self.fields[self.audio_field(stage)].scale:
+    def audio_scale(self, stage: str, field: str | None = None) -> float:
+        """The full scale of `field`, or of the main field. Raises UsageError if it is unknown."""
+        if scale := self.fields[field or self.audio_field(stage)].scale:
             return scale
         raise UsageError(
             f"{stage} cannot tell the scale of audio that went through unit_scale() and then map(). "

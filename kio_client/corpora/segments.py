@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import Detail, Part, Segment
+from kio_client.core.backend import Detail, Part, Rows, Segment
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError
 from kio_client.core.keys import quoted
@@ -23,6 +23,7 @@ class SegmentTable(FieldTable):
     """The utterances that a `segments` file cuts from the recordings of a wav.scp."""
 
     kind = "wave"
+    cuts_rows = True
     _LINE = np.dtype([("recording", "<i4"), ("channel", "<i4"), ("start", "<f8"), ("end", "<f8")])
 
     def __init__(self, spec: str, recordings: StoredTable, options: Options | None) -> None:
@@ -73,17 +74,31 @@ class SegmentTable(FieldTable):
             Segment(start, None if end < 0 else end, None if channel < 0 else channel)
             for _, channel, start, end in lines.tolist()
         ]
+        for place, part in enumerate(parts):
+            if isinstance(part, Rows):
+                segments[place] = segments[place]._replace(rows=part)
         batch = self._recordings.fetch(lines["recording"], segments, detail)
         batch.keys = self.keys.take(positions)
         return batch
 
+    def sample_rates(self, positions: Indices) -> Indices:
+        return self._recordings.sample_rates(self._lines["recording"][positions])
+
+    @property
+    def first_rate(self) -> int:
+        used = self._lines["recording"][~self.orphans]
+        return int(self._recordings.sample_rates(used[:1])[0]) if len(used) else 0
+
+    @property
+    def open_ended(self) -> NDArray[np.bool_]:
+        return self._lines["end"] < 0
+
     def lengths(self) -> Indices:
         """Uses the times and one recording's rate, since reading a pipe's header decodes all its audio."""
-        used = self._lines["recording"][~self.orphans]
-        rate = self._recordings.sample_rate(used[0]) if len(used) else 0
+        rate = self.first_rate
         start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
         lengths: Indices = np.maximum(end - start, 0)
-        open_ended = np.flatnonzero(self._lines["end"] < 0)
+        open_ended = np.flatnonzero(self.open_ended)
         lengths[open_ended] = self.measure(open_ended)
         return lengths
 

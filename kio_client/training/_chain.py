@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kio_client.core.batch import Indices
 from kio_client.core.errors import KioError, located
 from kio_client.core.keys import quoted, to_texts
-from kio_client.corpora.column import values_of
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.schema import Schema
-from kio_client.training._minibatch import Minibatch, by_field, column_values, padded
+from kio_client.training._minibatch import Minibatch, PaddedMatrices, by_field, column_values, padded
 from kio_client.training._signal import for_users
 from kio_client.training._stages.base import Columns, Example, Lengths, RandomContext, Stage
+from kio_client.training._stages.crop import Crop
+from kio_client.training._stages.maps import Map
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +31,18 @@ class StageChain:
     def schema(self) -> Schema:
         return self.stages[-1].schema if self.stages else self.corpus.schema
 
-    def lengths(self, rows: Indices, seed: int, epoch: int) -> Indices:
-        return Lengths(self.corpus, self.stages, rows, seed, epoch).of(self.schema.main)
+    def lengths(self, rows: Indices, seed: int, epoch: int) -> Lengths:
+        return Lengths(self.corpus, self.stages, rows, seed, epoch)
 
-    def identity(self, rows: Indices, seed: int) -> dict[str, Any]:
-        """What a saved state must agree on to be about this data."""
+    def then(self, stage: Stage) -> StageChain:
+        stages = self.stages
+        if stages and (fused := stages[-1].fused(stage)):
+            stages, stage = stages[:-1], fused
+        stage.ordinal = sum(each.method == stage.method for each in stages)
+        return StageChain(self.corpus, (*stages, stage))
+
+    def identity(self, rows: Indices) -> dict[str, Any]:
+        """What a saved state must agree on to be about this data, apart from the lengths."""
         keys = hashlib.sha256()
         for chunk in chunks(rows):
             keys.update(b"\n".join(self.corpus.keys.take(chunk)) + b"\n")
@@ -42,21 +50,21 @@ class StageChain:
         return {
             "utterances": len(rows),
             "keys": keys.hexdigest()[:16],
-            "lengths": hashlib.sha256(self.lengths(rows, seed, 0).astype("<i8").data).hexdigest()[:16],
             "content": hashlib.sha256(content).hexdigest()[:16],
         }
 
     def examples(self, rows: Indices, seed: int, epoch: int) -> list[Example]:
         contexts = self._contexts(rows, seed, epoch)
-        examples = _transformed(*self._fetch(rows, contexts), rows, contexts) if contexts else []
+        examples = _transformed(*self._fetch(rows, contexts), rows, contexts) if contexts else ()
         return [{name: for_users(value) for name, value in example.items()} for example in examples]
 
     def batch(self, rows: Indices, seed: int, epoch: int, pad: Mapping[str, float]) -> Minibatch:
         contexts = self._contexts(rows, seed, epoch)
         columns, stages = self._fetch(rows, contexts)
+        allocated: dict[str, PaddedMatrices] = {}
         if stages:
-            columns = dict(by_field(_transformed(columns, stages, rows, contexts)))
-        return padded([context.key for context in contexts], columns, pad)
+            columns = dict(by_field(list(_transformed(columns, stages, rows, contexts, allocated))))
+        return padded([context.key for context in contexts], columns, pad, allocated)
 
     @property
     def retries(self) -> int:
@@ -68,28 +76,49 @@ class StageChain:
 
     def _fetch(self, rows: Indices, contexts: list[RandomContext]) -> tuple[Columns, tuple[Stage, ...]]:
         """The values of `rows`, and the stages that are still to be applied to them."""
-        corpus = self.corpus
-        if self.stages and (columns := self.stages[0].fetch(corpus, rows, contexts)) is not None:
-            return columns, self.stages[1:]
+        corpus, stages = self.corpus, self.stages
+        first = next((stage for stage in stages if not stage.commutes_with_crop), None)
+        if isinstance(first, Crop) and corpus.columns[corpus.main].cuts_rows:
+            # With no stage left, matrices are decoded straight into the batch.
+            if not (first.of_audio or first.repeats):
+                stages = tuple(stage for stage in stages if stage is not first)
+            return first.fetch(corpus, rows, contexts), stages
         batches = {name: column.fetch(rows) for name, column in corpus.columns.items()}
         if corpus.main:
-            corpus.check_lengths(rows, batches[corpus.main].rows)
-        return dict(batches), self.stages
+            corpus.check_lengths(rows, batches[corpus.main])
+        return dict(batches), stages
 
 
 def _transformed(
-    columns: Columns, stages: tuple[Stage, ...], rows: Indices, contexts: list[RandomContext]
-) -> list[Example]:
-    values = {name: iter(column_values(each)) for name, each in columns.items()}
-    operands = [values_of(stage.operands.fetch(rows)) if stage.operands else iter(()) for stage in stages]
-    examples = []
-    # An utterance goes through every stage while it is still in the CPU's cache.
-    for context in contexts:
-        example = {name: next(each) for name, each in values.items()}
-        for stage, each in zip(stages, operands, strict=True):
-            try:
-                stage.apply(example, next(each, None), context)
-            except KioError as error:
-                raise located(error, f"{stage.name}, key {quoted(context.key)}") from None
-        examples.append(example)
+    columns: Columns,
+    stages: tuple[Stage, ...],
+    rows: Indices,
+    contexts: list[RandomContext],
+    allocated: dict[str, PaddedMatrices] | None = None,
+) -> Iterable[Example]:
+    """With `allocated`, stages that can write into a padded array do so, and the array is put there.
+
+    The stages are chained lazily, so that an utterance goes through them while it is in the CPU's cache.
+    """
+    each_row = zip(*map(column_values, columns.values()), strict=True)
+    examples: Iterable[Example] = (dict(zip(columns, values, strict=True)) for values in each_row)
+    for place, stage in enumerate(stages):
+        # A user's function could keep a view of the padded array in another field, so it is given none.
+        if allocated is None or not stage.batch_field or any(isinstance(s, Map) for s in stages[place:]):
+            examples = _applied(stage, stage.with_operands(examples, rows, contexts), contexts)
+        else:
+            examples = list(examples)
+            target = allocated[stage.batch_field] = PaddedMatrices(list(map(stage.output_shape, examples)))
+            examples = _applied(stage, zip(examples, target.places, strict=True), contexts)
     return examples
+
+
+def _applied(
+    stage: Stage, pairs: Iterable[tuple[Example, Any]], contexts: list[RandomContext]
+) -> Iterator[Example]:
+    for (example, operand), context in zip(pairs, contexts, strict=True):
+        try:
+            stage.apply(example, operand, context)
+        except KioError as error:
+            raise located(error, f"{stage.name}, key {quoted(context.key)}") from None
+        yield example

@@ -1,4 +1,4 @@
-"""Tables joined by key, with Kaldi's feature pipeline on top."""
+"""Tables joined by key, with an audio front end and Kaldi's feature pipeline on top."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from kio_client import transforms
-from kio_client.core.arguments import check_choice, whole
+from kio_client.core.arguments import check_choice, real, whole
 from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
@@ -20,15 +20,28 @@ from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
 from kio_client.training._chain import StageChain
+from kio_client.training._length_checks import (
+    Predicate,
+    accepted,
+    check_fit,
+    probed_rates,
+    single_rate,
+    warn_if_audio_was_mapped,
+    within,
+)
 from kio_client.training._loader import BatchMaker, Loader
 from kio_client.training._minibatch import padding_values
 from kio_client.training._operands import OperandTable, Scope, scope_of
-from kio_client.training._schedule import PlanSettings, Schedule
+from kio_client.training._schedule import TOKENS, PlanSettings, Schedule
 from kio_client.training._stages.arithmetic import cmvn, transform, with_settings
-from kio_client.training._stages.base import Example, Stage
-from kio_client.training._stages.frames import Crop, SelectVoiced, Subsample
-from kio_client.training._stages.maps import Map
+from kio_client.training._stages.audio import Mono, PadTo, Resample, UnitScale, checked_factors, checked_rate
+from kio_client.training._stages.base import Example, Lengths, Stage
+from kio_client.training._stages.crop import Crop, warn_of_mixed_rates
+from kio_client.training._stages.features import Features, FrameMaker
+from kio_client.training._stages.frames import SelectVoiced, Subsample
+from kio_client.training._stages.maps import FramingMap, Map
 from kio_client.training._subset import Item, Subset
+from kio_client.transforms._feature_settings import ConfigPath, fbank_settings, mfcc_settings
 
 Tables = Mapping[str, Specs | Field]
 
@@ -47,8 +60,8 @@ class Dataset:
     leaves those keys out and counts them in `report`. `exact_lengths` takes lengths from the entries' headers
     and not from utt2num_frames, utt2dur or segments. `preload` holds the data in memory, as it is stored.
 
-    A method that transforms or narrows returns a new dataset. The transforms are those of
-    `kio_client.transforms`; they act on the features unless `field` names another matrix.
+    A method that transforms or narrows returns a new dataset. Kaldi's transforms act on the features,
+    unless `field` names another matrix.
     """
 
     def __init__(
@@ -107,8 +120,8 @@ class Dataset:
 
     @property
     def lengths(self) -> Indices:
-        """The frames, or for audio the samples, that batches allow for each utterance."""
-        return self._chain.lengths(self._subset.rows, 0, self._epoch)
+        """The frames, or for audio the samples, of each utterance, as far as is known without reading it."""
+        return self._lengths.of(self._schema.main)
 
     def keys(self) -> list[str]:
         """In the order of positions, which is that of the first field's tables."""
@@ -137,13 +150,29 @@ class Dataset:
         """The utterances of these keys or positions, in that order. Raises UsageError for a repeat."""
         return self._derive(self._subset.pick(items))
 
-    def filter(self, *, min_frames: int = 0, max_frames: int | None = None) -> Dataset:
-        """The utterances whose `lengths` lie within these bounds, both included."""
-        lengths = self.lengths
-        within = lengths >= whole("min_frames", min_frames, 0)
-        if max_frames is not None:
-            within &= lengths <= whole("max_frames", max_frames, 0)
-        return self._derive(self._subset.with_rows(self._subset.rows[within]))
+    def filter(
+        self,
+        *,
+        min_frames: int = 0,
+        max_frames: int | None = None,
+        min_seconds: float = 0,
+        max_seconds: float | None = None,
+        where: Predicate | None = None,
+    ) -> Dataset:
+        """The utterances that lie within these bounds, which are included, and that `where` accepts.
+
+        `where` gets a dict of `key` and the text and scalar fields, as they are stored. No signal is read.
+        """
+        rows = self._subset.rows
+        if min_frames or max_frames is not None:
+            warn_if_audio_was_mapped(self._chain)
+            if len(probed_rates(self._chain, rows)) > 1:
+                warn_of_mixed_rates("filter by frames", "filter(min_seconds=..., max_seconds=...)")
+        bounds = (min_frames, max_frames), (min_seconds, max_seconds)
+        rows = rows[within(self._lengths, self._schema.main, *bounds)]
+        if where is not None:
+            rows = accepted(self._chain.corpus, rows, where)
+        return self._derive(self._subset.with_rows(rows))
 
     def split(
         self, validation: float, *, seed: int = 0, by_speaker: bool = False, utt2spk: Specs | None = None
@@ -155,6 +184,51 @@ class Dataset:
         """
         training, aside = map(self._derive, self._subset.split(validation, seed, by_speaker, utt2spk))
         return training, aside
+
+    def mono(self, channel: int | None = None) -> Dataset:
+        """The mean of the audio's channels, or the one `channel`, counted from 0."""
+        return self._then(Mono(self._schema, channel))
+
+    def resample(self, rate: int) -> Dataset:
+        """All audio at `rate` Hz. Audio that has this rate already is not touched."""
+        return self._then(Resample(self._schema, checked_rate(rate)))
+
+    def unit_scale(self) -> Dataset:
+        """Samples within ±1, in place of the int16 scale. `fbank` and `mfcc` give the same with it."""
+        return self._then(UnitScale(self._schema))
+
+    def speed(self, factors: Sequence[float]) -> Dataset:
+        """sox's `speed`, by one of `factors`. It is drawn for each utterance and epoch, as field `speed`."""
+        return self._then(Resample(self._schema, None, checked_factors(factors)))
+
+    def pad_to(self, seconds: float = 30) -> Dataset:
+        """Appends zeros to the audio until it lasts `seconds`. Raises DataError for longer audio."""
+        stage = PadTo(self._schema, seconds)
+        check_fit(stage, self._lengths)
+        return self._then(stage)
+
+    def fbank(
+        self,
+        num_mel_bins: int | None = None,
+        *,
+        style: str = "kaldi",
+        config: ConfigPath | None = None,
+        keep: bool = False,
+        **options: Any,
+    ) -> Dataset:
+        """`transforms.fbank`, with 80 bins by default. `feats` replaces the audio, or with `keep` joins it.
+
+        The audio must be at one rate. Otherwise this raises, or reading the odd utterance does.
+        """
+        settings = fbank_settings(num_mel_bins, style, config, options)
+        rate = single_rate(self._chain, self._subset.rows, "fbank")
+        return self._then(Features(self._schema, "fbank", settings, rate, bool(keep)))
+
+    def mfcc(self, *, config: ConfigPath | None = None, keep: bool = False, **options: Any) -> Dataset:
+        """`transforms.mfcc`, which is `compute-mfcc-feats`. In all else it is like `fbank`."""
+        settings = mfcc_settings(config, options)
+        rate = single_rate(self._chain, self._subset.rows, "mfcc")
+        return self._then(Features(self._schema, "mfcc", settings, rate, bool(keep)))
 
     def cmvn(
         self,
@@ -217,26 +291,53 @@ class Dataset:
         """`subsample-feats`, in the features and the per-frame labels."""
         return self._then(Subsample(self._schema, n, offset))
 
-    def crop(self, length: int, *, seed: int | None = None) -> Dataset:
-        """A random stretch of `length` frames or samples, the same in the per-frame labels.
+    def crop(
+        self,
+        length: int | None = None,
+        *,
+        seconds: float | None = None,
+        pad: Literal["repeat"] | None = None,
+        seed: int | None = None,
+    ) -> Dataset:
+        """A random stretch of `length` frames or samples, or of `seconds`, the same in the per-frame labels.
 
-        Shorter utterances stay whole. The place depends on the epoch, the key and `seed`, which is by default
-        the loader's. As the first transform, it fetches only its own rows.
+        Shorter utterances stay whole, or with `pad="repeat"` are tiled. The place depends on the epoch, the
+        key and `seed`, which is by default the loader's. As the first transform, it fetches only its part.
         """
-        return self._then(Crop(self._schema, length, seed))
+        stage = Crop(self._schema, self._lengths, length, seconds, pad, seed)
+        if length is not None and (rates := probed_rates(self._chain, self._subset.rows)):
+            if len(rates) > 1:
+                warn_of_mixed_rates("crop(length)", "crop(seconds=...)")
+            else:
+                stage.expected_rate = rates[0]
+        return self._then(stage)
 
-    def map(self, function: Callable[..., Any], field: str | None = None, *, random: bool = False) -> Dataset:
+    def map(
+        self,
+        function: Callable[..., Any],
+        field: str | None = None,
+        *,
+        random: bool = False,
+        key: bool = False,
+        frame_shift: float | None = None,
+    ) -> Dataset:
         """Replaces each example, a dict, with `function(example)`; or with `field`, that one value.
 
         With `random`, a second argument is a numpy Generator that depends only on the loader's seed, the
-        epoch and the key. Batches are planned on the lengths before `function`. Several threads may call it.
+        epoch and the key. With `key`, the last argument is the key. Several threads may call `function`.
+
+        Batches are planned on the lengths before `function`, unless `frame_shift` declares that it turns
+        audio into frames, so many seconds apart. A function of the whole example returns those as `feats`.
         """
-        return self._then(Map(self._schema, function, field, len(self._chain.stages) if random else None))
+        stage = Map(self._schema, function, field, len(self._chain.stages) if random else None, bool(key))
+        return self._then(stage if frame_shift is None else FramingMap(stage, frame_shift))
 
     def batches(
         self,
         *,
         max_frames: int | None = None,
+        max_seconds: float | None = None,
+        max_tokens: int | None = None,
         batch_size: int | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -247,22 +348,29 @@ class Dataset:
     ) -> Loader:
         """This rank's share of padded batches of similar lengths. Each key comes once in an epoch.
 
-        A batch has at most `max_frames` frames, padding included, unless one utterance is longer, and at most
-        `batch_size` utterances. Every rank takes the same number of steps. Only if the batches cannot be
-        split far enough for that do some ranks get an empty one, in the last step.
+        After the transforms, and padding included, a batch has at most `max_frames` frames, `max_seconds`
+        seconds and `max_tokens` items of the field `tokens`, unless one utterance alone has more. It has at
+        most `batch_size` utterances. Every rank takes the same number of steps. Only if the batches cannot
+        be split far enough for that do some ranks get an empty one, in the last step.
 
         `rank` and `world_size` default to torchrun's. `pad` gives fields a padding value other than 0.
         `prefetch` batches are made ahead, in as many threads.
         """
-        if max_frames is None and batch_size is None:
-            raise UsageError("batches() needs max_frames, batch_size or both")
+        if all(limit is None for limit in (max_frames, max_seconds, max_tokens, batch_size)):
+            raise UsageError("batches() needs max_frames, batch_size, max_seconds or max_tokens")
+        if max_tokens is not None and TOKENS not in self.fields:
+            raise UsageError(f"max_tokens counts the field {TOKENS!r}, which tokenize() adds")
         settings = PlanSettings(
             None if max_frames is None else whole("max_frames", max_frames, 1),
             None if batch_size is None else whole("batch_size", batch_size, 1),
             bool(shuffle),
             whole("seed", seed),
+            None if max_seconds is None else real("max_seconds", max_seconds, 0.001, 1e9),
+            None if max_tokens is None else whole("max_tokens", max_tokens, 1),
         )
         chain, rows = self._chain, self._subset.rows
+        if max_frames is not None and len(probed_rates(chain, rows)) > 1:
+            warn_of_mixed_rates("max_frames", "max_seconds=")
         schedule = Schedule(chain, rows, settings, rank, world_size)
         maker = BatchMaker(chain, settings.seed, padding_values(pad, self._schema), rows[:1])
         return Loader(schedule, maker, whole("prefetch", prefetch, 0), self.report.dropped)
@@ -271,15 +379,21 @@ class Dataset:
     def _schema(self) -> Schema:
         return self._chain.schema
 
-    def _derive(self, subset: Subset, *stages: Stage) -> Dataset:
+    @property
+    def _lengths(self) -> Lengths:
+        return self._chain.lengths(self._subset.rows, 0, self._epoch)
+
+    def _derive(self, subset: Subset) -> Dataset:
         data = copy.copy(self)
         data._subset, data.report = subset, subset.report
-        data._chain = StageChain(subset.corpus, (*self._chain.stages, *stages))
         return data
 
     def _then(self, stage: Stage) -> Dataset:
         subset = self._subset
-        stage.ordinal = sum(each.method == stage.method for each in self._chain.stages)
         if stage.operand_table:
             subset, stage.operands, stage.content = stage.operand_table.join(subset)
-        return self._derive(subset, stage)
+        if isinstance(stage, FrameMaker):
+            stage.find_labels(self._lengths)
+        data = self._derive(subset)
+        data._chain = self._chain.then(stage)
+        return data

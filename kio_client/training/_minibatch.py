@@ -46,7 +46,35 @@ class Minibatch:
         return self.fields[name]
 
 
-def padded(keys: list[str], columns: Mapping[str, Batch | list[Any]], pad: Mapping[str, float]) -> Minibatch:
+class PaddedMatrices:
+    """A field of a batch that is allocated early, so that stages can compute each matrix in its place."""
+
+    def __init__(self, shapes: list[tuple[int, int]]) -> None:
+        self.lengths = np.array([frames for frames, _ in shapes], np.int64)
+        self.array = np.empty((len(shapes), self.lengths.max(), shapes[0][1]), np.float32)
+        self.places = [row[:frames] for row, (frames, _) in zip(self.array, shapes, strict=True)]
+
+    def fits(self, values: Any) -> bool:
+        """Whether the stages kept the shapes and the type."""
+        return all(
+            isinstance(value, np.ndarray) and (value.shape, value.dtype) == (place.shape, place.dtype)
+            for value, place in zip(values, self.places, strict=True)
+        )
+
+    def filled(self, values: Any, pad: float) -> NDArray[np.float32]:
+        for row, place, value in zip(self.array, self.places, values, strict=True):
+            if value is not place:
+                place[...] = value
+            row[len(place) :] = pad
+        return self.array
+
+
+def padded(
+    keys: list[str],
+    columns: Mapping[str, Batch | list[Any]],
+    pad: Mapping[str, float],
+    allocated: Mapping[str, PaddedMatrices] | None = None,
+) -> Minibatch:
     """Joins the values of each field. Matrices that are still packed are decoded straight into place."""
     if unknown := pad.keys() - columns.keys():
         raise UsageError(f"pad names {min(unknown)!r}, but the fields are {', '.join(columns)}")
@@ -55,6 +83,9 @@ def padded(keys: list[str], columns: Mapping[str, Batch | list[Any]], pad: Mappi
         try:
             if isinstance(column, Batch) and column.kind in MATRICES:
                 _add_packed(batch, name, column, pad.get(name, 0))
+            elif allocated and (target := allocated.get(name)) and target.fits(column):
+                batch.fields[name] = target.filled(column, pad.get(name, 0))
+                batch.lengths[name] = target.lengths
             else:
                 _add_values(batch, name, list(column_values(column)), pad.get(name, 0))
         except DataError as error:

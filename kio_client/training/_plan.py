@@ -60,23 +60,27 @@ def plan_epoch(
     *,
     max_frames: int | None = None,
     batch_size: int | None = None,
+    size_limits: Indices | None = None,
     shuffle: bool = True,
     seed: int = 0,
     epoch: int = 0,
 ) -> Plan:
-    """Without `shuffle`, the plan runs from the longest utterance to the shortest in every epoch."""
+    """Without `shuffle`, the plan runs from the longest utterance to the shortest in every epoch.
+
+    `size_limits` gives for each utterance the greatest size of a batch that holds it.
+    """
     if not len(lengths):
         return Plan(np.empty(0, np.int64), np.empty(0, np.int64))
     if not shuffle:
         order = np.argsort(-lengths, kind="stable")
-        return Plan(order, _cut(_capacities(lengths[order], max_frames, batch_size)))
+        return Plan(order, _ends(_capacities(lengths[order], max_frames, batch_size), size_limits, order))
 
     order = _noisily_sorted(lengths, seed, epoch)
     capacities = _capacities(lengths[order], max_frames, batch_size)
     if max_frames is not None and capacities[0] < len(lengths):
         # Where lengths lie too far apart for the noise to reorder them, this still moves the cuts.
         capacities[0] -= draw("first", seed, epoch) % int(capacities[0])
-    ends = _cut(capacities)
+    ends = _ends(capacities, size_limits, order)
     del capacities
 
     turns = _sweeps(len(ends), seed, epoch)
@@ -113,6 +117,19 @@ def _capacities(lengths: Indices, max_frames: int | None, batch_size: int | None
     longest_ahead = np.maximum.accumulate(lengths[::-1])[::-1]
     capacities: Indices = max_frames // np.maximum(longest_ahead, 1, out=longest_ahead)
     return capacities.clip(1, most, out=capacities)
+
+
+def _ends(capacities: Indices, size_limits: Indices | None, order: Indices) -> Indices:
+    """The ends of the batches. Size limits follow no order, so with them each batch is found in turn."""
+    if size_limits is None:
+        return _cut(capacities)
+    limits = np.minimum(size_limits[order], capacities)
+    sizes = np.arange(1, limits.max() + 1)
+    ends = [0]
+    while (start := ends[-1]) < len(limits):
+        allowed = np.minimum.accumulate(limits[start : start + limits[start]])
+        ends.append(start + int(np.count_nonzero(allowed >= sizes[: len(allowed)])))
+    return np.array(ends[1:])
 
 
 def _cut(capacities: Indices) -> Indices:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from kio_client.core.arguments import whole
 from kio_client.core.batch import Indices
@@ -14,6 +18,8 @@ from kio_client.training._chain import StageChain
 from kio_client.training._plan import Plan, plan_epoch
 
 STATE_VERSION = 1
+TOKENS = "tokens"
+"""The field that `max_tokens` counts."""
 
 _OTHER_DATA = {
     "utterances": "the number of utterances",
@@ -36,6 +42,16 @@ class PlanSettings(NamedTuple):
     batch_size: int | None
     shuffle: bool
     seed: int
+    max_seconds: float | None = None
+    max_tokens: int | None = None
+
+
+class PlanInputs(NamedTuple):
+    """The lengths of an epoch, and the budgets in the planner's terms."""
+
+    lengths: Indices
+    max_frames: int | None
+    size_limits: Indices | None
 
 
 class Schedule:
@@ -50,7 +66,8 @@ class Schedule:
         self.rows, self.settings = rows, settings
         self.rank, self.world_size = _rank_and_world_size(rank, world_size)
         self.epoch = self.cursor = 0
-        self._chain, self._identity = chain, chain.identity(rows, settings.seed)
+        self._chain = chain
+        self._identity = {**chain.identity(rows), "lengths": self._lengths_digest()}
         self._planned: tuple[int, Plan] | None = None
         self._start = 0
         """Where the pass under way began, or where the next one will."""
@@ -73,11 +90,14 @@ class Schedule:
 
     def state_dict(self) -> dict[str, Any]:
         transforms = [stage.name for stage in self._chain.stages]
+        # A setting that has a default is left out while it is unset, so states without it stay valid.
+        unset = PlanSettings._field_defaults.items()
+        settings = dict(item for item in self.settings._asdict().items() if item not in unset)
         return {
             "version": STATE_VERSION,
             "epoch": self.epoch,
             "cursor": self.cursor,
-            "settings": {**self.settings._asdict(), "transforms": transforms},
+            "settings": {**settings, "transforms": transforms},
             "data": dict(self._identity),
         }
 
@@ -90,10 +110,11 @@ class Schedule:
         for part, value in ours.items():
             if not isinstance(state.get(part), Mapping if isinstance(value, dict) else int):
                 raise UsageError(f"the state is damaged: its {part!r} is {state.get(part)!r}")
-        for name, value in ours["settings"].items():
+        for name, value in {**self.settings._asdict(), **ours["settings"]}.items():
             if (saved := state["settings"].get(name)) != value:
                 raise UsageError(f"the state was saved with {name}={saved!r}, but this loader has {value!r}")
-        for name, value in ours["data"].items():
+        for name in _OTHER_DATA:
+            value = ours["data"][name]
             if (saved := state["data"].get(name)) != value and (strict or name != "content"):
                 counts = f": {saved} then, {value} here" if name == "utterances" else ""
                 raise UsageError(
@@ -113,9 +134,34 @@ class Schedule:
 
     def _plan(self) -> Plan:
         if self._planned is None or self._planned[0] != self.epoch:
-            lengths = self._chain.lengths(self.rows, self.settings.seed, self.epoch)
-            self._planned = self.epoch, plan_epoch(lengths, epoch=self.epoch, **self.settings._asdict())
+            _, batch_size, shuffle, seed, *_ = self.settings
+            inputs = self._inputs(self.epoch)._asdict()
+            plan = plan_epoch(**inputs, batch_size=batch_size, shuffle=shuffle, seed=seed, epoch=self.epoch)
+            self._planned = self.epoch, plan
         return self._planned[1]
+
+    def _inputs(self, epoch: int) -> PlanInputs:
+        chain, settings, main = self._chain, self.settings, self._chain.schema.main
+        as_listed = all(stage.plans_as_listed for stage in chain.stages) and not settings.max_seconds
+        lengths = replace(chain.lengths(self.rows, settings.seed, epoch), margins=not as_listed)
+        max_frames, size_limits = settings.max_frames, None
+        if settings.max_seconds:
+            # A batch has one rate. Where they differ, the lowest keeps every batch within the budget.
+            rate = np.min(lengths.rates(main)) if len(self.rows) else 1
+            in_time = max(int(settings.max_seconds * rate + 1e-6), 1)
+            max_frames = min(max_frames or in_time, in_time)
+        if settings.max_tokens:
+            size_limits = np.maximum(settings.max_tokens // np.maximum(lengths.of(TOKENS), 1), 1)
+        return PlanInputs(lengths.of(main), max_frames, size_limits)
+
+    def _lengths_digest(self) -> str:
+        lengths, max_frames, size_limits = self._inputs(0)
+        digest = hashlib.sha256(lengths.astype("<i8").data)
+        if self.settings.max_seconds:
+            digest.update(str(max_frames).encode())
+        if size_limits is not None:
+            digest.update(size_limits.astype("<i8").data)
+        return digest.hexdigest()[:16]
 
 
 class Pass:

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.batch import Batch
+from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError, located
 from kio_client.core.keys import quoted
 from kio_client.values.audio import samples_of
 from kio_client.values.types import WaveData
+
+MIN_RATE, MAX_RATE = 100, 1_000_000
+"""The rates that can be resampled. Below them, a small file could grow without bound."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +51,24 @@ def for_users(value: Any) -> Any:
     if isinstance(value, Signal):
         return WaveData._owning(value.rate, value.samples.astype(np.float32, order="C"))
     return value
+
+
+def resampled(signal: Signal, rate: float, speed: float = 1.0) -> Signal:
+    """`signal` played `speed` times as fast, at `rate`. Its length is exactly `resampled_length`."""
+    if signal.rate * speed == rate:
+        return Signal(float(rate), signal.samples)
+    if not MIN_RATE <= signal.rate <= MAX_RATE:
+        raise DataError(f"audio at {signal.rate:g} Hz cannot be resampled. Is its header damaged?")
+    import soxr
+
+    length = int(resampled_length(len(signal), rate / signal.rate, speed))
+    # soxr would round and clip its output for int16.
+    frames = soxr.resample(signal.samples.T.astype(np.float32, copy=False), signal.rate * speed, rate, "HQ")
+    if len(frames) < length:  # A length that ends in exactly one half may be rounded either way.
+        frames = np.pad(frames, [(0, length - len(frames)), (0, 0)])
+    return Signal(float(rate), frames[:length].T)
+
+
+def resampled_length(samples: Any, ratio: Any, speed: Any = 1.0) -> Indices:
+    """`ratio` is the new rate over the old one. Each argument is a number, or an array of them."""
+    return np.asarray(samples * (ratio / speed) + 0.5).astype(np.int64)

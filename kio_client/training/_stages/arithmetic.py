@@ -21,6 +21,8 @@ from kio_client.training._stages.base import Example, RandomContext, Stage, fiel
 class Arithmetic(Stage):
     """`function` gets the matrix, and then any operand: an entry of a table, or one array for all."""
 
+    plans_as_listed = True
+
     def __init__(
         self,
         given: Schema,
@@ -62,6 +64,11 @@ def with_settings(given: Schema, function: Callable[..., Any], field: str | None
 
 
 def cmvn(given: Schema, corpus: Corpus, field: str | None, table: OperandTable, norm_vars: bool) -> Stage:
+    if table.by != "utterance" and table.spec is None and given.computed and field in (None, given.main):
+        raise UsageError(
+            "the data dir's cmvn.scp describes its stored features, and not these. Pass statistics of "
+            "these features, or by='utterance'"
+        )
     operand: OperandTable | NDArray[Any] | None = table
     if table.by == "global":
         operand = global_stats(table.spec, corpus)

@@ -8,26 +8,23 @@ from typing import Any
 import numpy as np
 
 from kio_client import transforms
-from kio_client.core.arguments import whole
-from kio_client.core.backend import Rows
 from kio_client.core.batch import Indices
 from kio_client.core.errors import DataError, UsageError
-from kio_client.core.rng import crop_start
-from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.fields import Specs
 from kio_client.corpora.schema import Schema
-from kio_client.training._minibatch import column_values
 from kio_client.training._operands import OperandTable
 from kio_client.training._signal import Signal
-from kio_client.training._stages.base import Columns, Example, Lengths, RandomContext, Stage, field_of
+from kio_client.training._stages.base import Example, Lengths, RandomContext, Rates, Stage, field_of
 
 
 class FrameChoice(Stage):
+    plans_as_listed = True
+
     def __init__(self, given: Schema) -> None:
         self.schema = given
         self.cut = [name for name, each in given.fields.items() if each.per_frame]
 
-    def choose(self, frames: int, operand: Any, context: RandomContext) -> Indices:
+    def choose(self, frames: int, operand: Any, context: RandomContext) -> Indices | range:
         raise NotImplementedError
 
     def count(self, frames: Indices) -> Indices:
@@ -52,7 +49,7 @@ class FrameChoice(Stage):
                 )
         chosen = self.choose(frames, operand, context)
         for name in present:
-            example[name] = _frames_of(example[name], chosen)
+            example[name] = frames_of(example[name], chosen)
 
 
 class Subsample(FrameChoice):
@@ -71,6 +68,10 @@ class Subsample(FrameChoice):
     def choose(self, frames: int, operand: Any, context: RandomContext) -> Indices:
         return transforms.subsample(np.arange(frames), self.n, self.offset)
 
+    def rates(self, field: str, before: Lengths) -> Rates:
+        rates = before.rates(field)
+        return rates if field not in self.cut else rates / self.n if self.n > 0 else rates * -self.n
+
     def count(self, frames: Indices) -> Indices:
         return frames * -self.n if self.n < 0 else -(np.minimum(self.offset - frames, 0) // self.n)
 
@@ -80,9 +81,17 @@ class SelectVoiced(FrameChoice):
 
     def __init__(self, given: Schema, vad: Specs | None) -> None:
         given.matrix_field("select_voiced")
-        _check_alignment(given, "select_voiced")
+        check_alignment(given, "select_voiced")
         super().__init__(given)
+        if kept := given.kept_audio:
+            unaligned = replace(given.fields[kept], per_frame=None)
+            self.schema = replace(given.updated({kept: unaligned}), kept_audio="")
         if vad is not None or "vad" not in given.fields:
+            if vad is None and given.computed:
+                raise UsageError(
+                    "the data dir's vad.scp describes its stored features, and not these. If their frames "
+                    "are the same, pass it: select_voiced('scp:DIR/vad.scp')"
+                )
             self.operand_table = OperandTable("vad", vad, "float_vector", "utterance")
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
@@ -92,48 +101,10 @@ class SelectVoiced(FrameChoice):
         return transforms.select_voiced(np.arange(frames), operand)
 
 
-class Crop(FrameChoice):
-    def __init__(self, given: Schema, length: int, seed: int | None) -> None:
-        self.length, self.seed = whole("length", length, 1), None if seed is None else whole("seed", seed)
-        if not given.main:
-            given.matrix_field("crop")
-        _check_alignment(given, "crop")
-        super().__init__(given)
-        self.name = f"crop({self.length}, seed={self.seed})"
-
-    def choose(self, frames: int, operand: Any, context: RandomContext) -> Indices:
-        return np.arange(*self._window(frames, context))
-
-    def count(self, frames: Indices) -> Indices:
-        return np.minimum(frames, self.length)
-
-    def fetch(self, corpus: Corpus, rows: Indices, contexts: list[RandomContext]) -> Columns | None:
-        if not corpus.columns[corpus.main].cuts_rows:
-            return None
-        lengths = corpus.true_lengths(rows)
-        windows = list(map(self._window, lengths, contexts))
-        parts = [
-            window if length > self.length else None for window, length in zip(windows, lengths, strict=True)
-        ]
-        columns: Columns = {}
-        for name, column in corpus.columns.items():
-            if name not in self.cut:
-                columns[name] = column.fetch(rows)
-            elif column.cuts_rows:
-                columns[name] = column.fetch(rows, parts)
-            else:
-                values = zip(column_values(column.fetch(rows)), windows, strict=True)
-                columns[name] = [_frames_of(value, np.arange(*window)) for value, window in values]
-        return columns
-
-    def _window(self, frames: int, context: RandomContext) -> Rows:
-        seed = context.seed if self.seed is None else self.seed
-        start = crop_start(frames, self.length, seed, context.epoch, context.occurrence)
-        return Rows(start, min(start + self.length, frames))
-
-
-def _check_alignment(given: Schema, stage: str) -> None:
+def check_alignment(given: Schema, stage: str) -> None:
     for name, each in given.fields.items():
+        if each.per_frame is None and each.kind == "wave" and given.computed:
+            raise UsageError(f"{stage} cannot keep the audio {name!r} aligned with these frames")
         if each.per_frame is None:
             raise UsageError(
                 f"{stage} cannot keep {name!r} aligned, as its lengths do not show an item for each frame of "
@@ -142,7 +113,11 @@ def _check_alignment(given: Schema, stage: str) -> None:
             )
 
 
-def _frames_of(value: Any, chosen: Indices) -> Any:
+def frames_of(value: Any, chosen: Indices | range) -> Any:
+    if isinstance(chosen, range):
+        if isinstance(value, Signal):
+            return Signal(value.rate, value.samples[:, chosen.start : chosen.stop])
+        chosen = np.arange(chosen.start, chosen.stop)
     if isinstance(value, Signal):
         return Signal(value.rate, value.samples[:, chosen])
     return [value[frame] for frame in chosen.tolist()] if isinstance(value, list) else value[chosen]

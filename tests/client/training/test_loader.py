@@ -265,7 +265,7 @@ def test_empty_matrices_pad_and_mixed_dimensions_are_named(root, transformed):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({}, "max_frames, batch_size or both"),
+        ({}, "max_frames, batch_size, max_seconds or max_tokens"),
         ({"max_frames": 0}, "at least 1"),
         ({"batch_size": 2.5}, "whole number"),
         ({"batch_size": 2, "rank": 2, "world_size": 2}, "below world_size"),

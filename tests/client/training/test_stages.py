@@ -104,7 +104,10 @@ def test_descriptions_pass_through_later_stages(audio, feats):
     assert data["a"]["feats"].shape == (50, 7)
 
     mapped = data.map(np.negative, "feats")._schema.fields
-    assert mapped == {"feats": FieldDescription(per_frame=True), "text": FieldDescription("token_vector")}
+    assert mapped == {
+        "feats": FieldDescription(per_frame=True, rate=25),
+        "text": FieldDescription("token_vector"),
+    }
 
 
 @pytest.mark.parametrize(

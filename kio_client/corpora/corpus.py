@@ -24,6 +24,7 @@ from kio_client.corpora.key_lists import chunks, locate, selected
 from kio_client.corpora.lengths import LengthFile, find_lengths
 from kio_client.corpora.schema import INT16_SCALE, FieldDescription, Schema
 from kio_client.corpora.segments import SegmentTable
+from kio_client.corpora.transcripts import in_utf8
 from kio_client.kernels import KeyIndex, Strings
 
 
@@ -35,10 +36,12 @@ class Corpus:
         fields: Mapping[str, Field],
         options: Options | None,
         exact_lengths: bool,
+        encoding: str | None,
     ) -> None:
         self.folders, self.options = folders, options
         tables = {name: [folder.open(name) for folder in folders] for name in folder_fields}
         tables |= {name: open_field(name, field, options) for name, field in fields.items()}
+        tables = {name: [in_utf8(table, encoding) for table in each] for name, each in tables.items()}
 
         self.columns: dict[str, Column] = {}
         self.faults: dict[str, NDArray[np.bool_]] = {}
@@ -160,7 +163,14 @@ class Corpus:
     def _join(self, tables: Mapping[str, Sequence[FieldTable]]) -> Indices:
         first = next(iter(tables.values()))
         self.keys = first[0].keys if len(first) == 1 else Strings.join(table.keys for table in first)
-        found = {name: [self._rows_of(table) for table in each] for name, each in tables.items()}
+        found = {name: [self._rows_of(table.keys) for table in each] for name, each in tables.items()}
+        left_out = [
+            (name, reason, self._rows_of(keys))
+            for name, each in tables.items()
+            for table in each
+            for reason, keys in table.left_out.items()
+            if len(keys)
+        ]
         listed = np.zeros(len(self.keys), np.bool_)
         for name, each in tables.items():
             column = self.columns[name] = Column(each, len(self.keys))
@@ -176,13 +186,16 @@ class Corpus:
                     for t in each
                 ]
                 self.faults["whose recording is not in wav.scp exactly once"] = column.gather(orphans)
+        for name, reason, rows in left_out:
+            self.faults.setdefault(reason, np.zeros(len(self.keys), np.bool_))[rows] = listed[rows] = True
+            self.faults[f"without {name!r}"][rows] = False
         return np.flatnonzero(listed)
 
-    def _rows_of(self, table: FieldTable) -> Indices:
-        """The row of each key of `table`. New keys get new rows."""
-        rows = locate(table.keys, self.keys, self.index)
+    def _rows_of(self, keys: Strings) -> Indices:
+        """The row of each key. New keys get new rows."""
+        rows = locate(keys, self.keys, self.index)
         if len(new := np.flatnonzero(rows < 0)):
-            self.keys = Strings.join([self.keys, new_keys := selected(table.keys, new)])
+            self.keys = Strings.join([self.keys, new_keys := selected(keys, new)])
             del self.index
             rows[new] = locate(new_keys, self.keys, self.index)
         return rows

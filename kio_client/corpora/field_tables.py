@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from kio_client.core.backend import Detail, OpenTable, Part, Rows
 from kio_client.core.batch import Batch, Indices
+from kio_client.core.errors import DataError, KioError
+from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.core.packed_layouts import SAMPLE_RATE
 from kio_client.corpora.key_lists import aligned, chunks, concatenated
@@ -46,6 +49,8 @@ class FieldTable(ABC):
     """A digest that is equal for tables of equal content, wherever they are stored."""
     cuts_rows = False
     """Whether `fetch` takes `Rows`."""
+    left_out: Mapping[str, Strings] = {}
+    """For each reason, the keys that the file lists but the table leaves out, under `missing="drop"`."""
 
     @abstractmethod
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
@@ -134,8 +139,9 @@ class MemoryTable(FieldTable):
         self._shapes = np.concatenate(shapes, axis=1)
 
     @classmethod
-    def read(cls, spec: str, kind: str, options: Options | None) -> MemoryTable:
-        table = cls(spec, kind, read_batches([spec], kind, options))
+    def read(cls, spec: str, kind: str, options: Options | None, *, is_file: bool = False) -> MemoryTable:
+        """`is_file` says that the table may be read twice, which lets an error quote the faulty line."""
+        table = cls(spec, kind, (_quoting_faults if is_file else read_batches)(spec, kind, options))
         digest = hashlib.sha256(table.keys.blob)
         digest.update(table.data.blob)
         digest.update(table.data.ends.astype("<i8").data)
@@ -150,3 +156,18 @@ class MemoryTable(FieldTable):
 
     def lengths(self) -> Indices:
         return np.array(self._shapes[1], np.int64)
+
+
+def _quoting_faults(spec: str, kind: str, options: Options | None) -> Iterator[Batch]:
+    """Adds the faulty line to an error about a text file, since the engine quotes no file's content."""
+    count = 0
+    try:
+        for batch in read_batches([spec], kind, options):
+            count += len(batch)
+            yield batch
+    except DataError as error:
+        with suppress(KioError), closing(read_batches([spec], "token_vector", options)) as batches:
+            lines = (line for batch in batches for line in zip(batch.keys, batch.data, strict=True))
+            for key, words in islice(lines, count, count + 1):
+                error = DataError(f"{error}. The key {quoted(key)} is followed by {quoted(bytes(words))}")
+        raise error from None

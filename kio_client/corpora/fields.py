@@ -14,6 +14,7 @@ from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike, as_text, names_table
 from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable, gathered
+from kio_client.corpora.screened_audio import ScreenedAudio
 from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse, read_batches
 
@@ -61,8 +62,9 @@ def open_field(name: str, field: Field, options: Options | None) -> list[FieldTa
 class DataDir:
     """A Kaldi data dir, on a path or a URL."""
 
-    def __init__(self, path: str, options: Options | None) -> None:
-        self.path, self._options = path.rstrip("/"), options
+    def __init__(self, path: str, options: Options | None, drop: bool = False) -> None:
+        """With `drop`, its audio leaves out the files and the segments that cannot be used."""
+        self.path, self._options, self._drop = path.rstrip("/"), options, drop
         if names_table(path):
             raise UsageError(f"{path} is a table, not a data dir. Give it a name: Dataset({{'feats': ...}})")
         files = browse(path, options)
@@ -95,16 +97,26 @@ class DataDir:
         """The table of FIELD.scp, or else of the text file FIELD."""
         if field.endswith(".scp"):
             raise UsageError(f"the field of {field} is named {field.removesuffix('.scp')!r}")
+        if field == "wav" and "wav.scp" in self:
+            return self._open_audio()
         if field not in _KINDS and f"{field}.scp" in self:
-            table = StoredTable(self.spec(f"{field}.scp"), SCRIPT_KINDS.get(field, ""), self._options)
-            if field == "wav" and "segments" in self:
-                return SegmentTable(self.spec("segments"), table, self._options)
-            return table
+            return StoredTable(self.spec(f"{field}.scp"), SCRIPT_KINDS.get(field, ""), self._options)
         if field in SCRIPT_KINDS or field not in self:
             files = [field] if field in _KINDS else [f"{field}.scp", *[field] * (field not in SCRIPT_KINDS)]
             raise MissingFileError(
                 f"{self.path} has no {' or '.join(files)}. Its files are: {', '.join(self._sizes) or 'none'}"
             )
         kind = _KINDS.get(field, "token" if field.startswith("utt2") else "token_vector")
-        in_memory = kind != "token_vector" or self._sizes[field] <= _HELD_TEXT_BYTES
-        return (MemoryTable.read if in_memory else StoredTable)(self.spec(field), kind, self._options)
+        if kind == "token_vector" and self._sizes[field] > _HELD_TEXT_BYTES:
+            return StoredTable(self.spec(field), kind, self._options)
+        return MemoryTable.read(self.spec(field), kind, self._options, is_file=True)
+
+    def _open_audio(self) -> FieldTable:
+        if self._drop:
+            path, is_cut = f"{self.path}/wav.scp", "segments" in self
+            table: StoredTable = ScreenedAudio(path, self._options, keep_positions=is_cut)
+        else:
+            table = StoredTable(self.spec("wav.scp"), "wave", self._options)
+        if "segments" in self:
+            return SegmentTable(self.spec("segments"), table, self._options, self._drop)
+        return table

@@ -14,7 +14,7 @@ from kio_client.core.errors import DataError
 from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.corpora.field_tables import FieldTable, StoredTable
-from kio_client.corpora.key_lists import chunks, concatenated
+from kio_client.corpora.key_lists import chunks, concatenated, locate, selected
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import read_batches
 
@@ -26,22 +26,34 @@ class SegmentTable(FieldTable):
     cuts_rows = True
     _LINE = np.dtype([("recording", "<i4"), ("channel", "<i4"), ("start", "<f8"), ("end", "<f8")])
 
-    def __init__(self, spec: str, recordings: StoredTable, options: Options | None) -> None:
+    def __init__(self, spec: str, recordings: StoredTable, options: Options | None, drop: bool) -> None:
+        """With `drop`, a malformed line is left out, as are the segments of a recording that was."""
         self.name, self._recordings = spec, recordings
         index = KeyIndex(recordings.keys)
-        keys, lines = [], [np.empty(0, self._LINE)]
+        keys, malformed, lines = [], [], [np.empty(0, self._LINE)]
         for batch in read_batches([spec], "token_vector", options):
-            names, times = [], []
+            kept, names, times = [], [], []
             for key, line in zip(batch.keys, batch.data, strict=True):
                 name, *numbers = bytes(line).split(b" ")
-                names.append(name)
-                times.append(self._parsed(key, numbers))
-            keys.append(Strings.of(batch.keys))
+                if parsed := self.parse(numbers):
+                    kept.append(key)
+                    names.append(name)
+                    times.append(parsed)
+                elif drop:
+                    malformed.append(key)
+                else:
+                    raise self._malformed(key, numbers)
+            keys.append(Strings.of(kept))
             found = zip(index.find(names), times, strict=True)
             lines.append(np.array([(recording, *time) for recording, time in found], self._LINE))
         self.keys, self._lines = Strings.join(keys), np.concatenate(lines)
         self._lines["recording"][np.isin(self._lines["recording"], list(index.duplicates))] = -1
         self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
+        self.left_out = {"whose line of segments is malformed": Strings.of(malformed)}
+        for reason, lost in recordings.left_out.items():
+            is_lost = np.isin(self._lines["recording"], locate(lost, recordings.keys, index))
+            self.left_out[reason] = selected(self.keys, np.flatnonzero(is_lost))
+            self.keys, self._lines = selected(self.keys, np.flatnonzero(~is_lost)), self._lines[~is_lost]
 
     @staticmethod
     def parse(numbers: list[bytes]) -> tuple[int, float, float] | None:
@@ -55,10 +67,8 @@ class SegmentTable(FieldTable):
             pass
         return None
 
-    def _parsed(self, key: bytes, numbers: list[bytes]) -> tuple[int, float, float]:
-        if parsed := self.parse(numbers):
-            return parsed
-        raise DataError(
+    def _malformed(self, key: bytes, numbers: list[bytes]) -> DataError:
+        return DataError(
             f"{self.name}, key {quoted(key)}: expected RECORDING START END [CHANNEL], in seconds, with END "
             f"after START or -1, but the recording is followed by {quoted(b' '.join(numbers))}"
         )

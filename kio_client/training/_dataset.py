@@ -19,6 +19,7 @@ from kio_client.corpora.fields import DataDir, Field, Specs, names
 from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
+from kio_client.corpora.transcripts import check_encoding
 from kio_client.training._chain import StageChain
 from kio_client.training._length_checks import (
     Predicate,
@@ -59,6 +60,8 @@ class Dataset:
     transcripts (unless `allow_empty_text`), and for per-frame labels of the wrong length. `missing="drop"`
     leaves those keys out and counts them in `report`. `exact_lengths` takes lengths from the entries' headers
     and not from utt2num_frames, utt2dur or segments. `preload` holds the data in memory, as it is stored.
+    `missing="drop"` also leaves out malformed segments, and the audio files of a data dir that are absent or
+    damaged. `encoding` is that of the transcripts, if it is not UTF-8.
 
     A method that transforms or narrows returns a new dataset. Kaldi's transforms act on the features,
     unless `field` names another matrix.
@@ -74,9 +77,11 @@ class Dataset:
         allow_empty_text: bool = False,
         exact_lengths: bool = False,
         preload: bool = False,
+        encoding: str | None = None,
         options: Options | None = None,
     ) -> None:
         check_choice("missing", missing, "error", "drop")
+        check_encoding(encoding)
         if isinstance(source, Mapping):
             if fields is not None or tables is not None:
                 raise UsageError(
@@ -84,7 +89,7 @@ class Dataset:
                 )
             folders, fields, tables = [], [], source
         else:
-            folders = [DataDir(path, options) for path in names(source, "a data dir")]
+            folders = [DataDir(path, options, missing == "drop") for path in names(source, "a data dir")]
             fields = folders[0].usual_fields() if fields is None else names(fields, "a field name")
         named = {
             name: each if isinstance(each, Field) else Field(each) for name, each in (tables or {}).items()
@@ -94,7 +99,7 @@ class Dataset:
         if twice := named.keys() & set(fields):
             raise UsageError(f"{min(twice)!r} is in both fields and tables")
 
-        corpus = Corpus(folders, fields, named, options, exact_lengths)
+        corpus = Corpus(folders, fields, named, options, exact_lengths, encoding)
         if "text" in corpus.columns and not allow_empty_text:
             corpus.faults["with an empty transcript"] = corpus.lengths_of("text") == 0
         listed = Subset(corpus, corpus.rows, missing == "drop", preload, Report())

@@ -106,7 +106,7 @@ def test_exact_lengths_find_the_segments_outside_their_recordings(root, recordin
 
     os.truncate(root / "c.wav", 1000)
     with pytest.raises(kio.DataError, match=r"c\.wav"):
-        kio.Dataset(reach(root), exact_lengths=True, missing="drop")
+        kio.Dataset(reach(root), exact_lengths=True)
 
 
 def test_an_open_ended_segment_past_its_recording_is_found_without_exact_lengths(root, recordings, reach):
@@ -118,7 +118,7 @@ def test_an_open_ended_segment_past_its_recording_is_found_without_exact_lengths
 
     os.truncate(root / "c.wav", 1000)
     with pytest.raises(kio.DataError, match=r"c\.wav"):
-        kio.Dataset(reach(root), missing="drop")
+        kio.Dataset(reach(root))
 
 
 def test_a_crop_of_samples_refuses_labels_of_frames(root, recordings):

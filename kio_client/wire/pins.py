@@ -8,6 +8,7 @@ it can compare just a sample, which a rewrite in place may leave as it was. So:
 - A replica that joins later counts only once the others have confirmed that their files are unchanged.
 - A replica that had this version and now reports a change ends the read, since the others may share its
   storage. One that never had the version is a stale copy, and is passed over with a warning.
+- With a stored index every replica checks all that it serves, so a change on one only rules that one out.
 """
 
 from __future__ import annotations
@@ -127,7 +128,7 @@ class Pin:
             address = channel.address
             if not self.version or len(self._replicas.addresses()) < 2:
                 raise
-            if self._has_served(channel):
+            if not content_hash(self.version) and self._has_served(channel):
                 raise _ReadEnded(f"{address}: {change}") from None
             if address not in self._warned:
                 self._warned.add(address)

@@ -49,5 +49,5 @@ class LocalBackend:
         # A job that began before the table had an index goes on without one.
         index_file = None if version and not content_hash(version) else find_index(self._site, ref.path)
         table = PinnedTable(self._site, ref, _pipe_cache, index_file)
-        table.files.opening = versions.opening_in(version, self._site.identity)
+        table.files.opened_at = versions.time_in(version)
         return table

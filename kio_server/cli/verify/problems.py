@@ -22,6 +22,7 @@ DefectType = Literal[
     "missing",
     "mismatch",
     "checksum",
+    "index",
 ]
 
 

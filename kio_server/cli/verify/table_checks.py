@@ -22,6 +22,7 @@ from kio_client.tables.routing import route_tables
 from kio_server.cli import terminal
 from kio_server.cli.verify.problems import Defect, Defects, DefectType
 from kio_server.cli.verify.sums import RecordedSums, SumsWriter
+from kio_server.engine.tables.stored_index import is_index
 
 CHANNELS = "a channel count of {:,}"
 
@@ -100,6 +101,9 @@ class TableCheck(KeyList):
         return Defect.at(fault, self.name, self._place_of(row), self.keys[row], cause)
 
     def _take(self, findings: Findings, recorded: RecordedSums | None) -> Defects:
+        if is_index(findings.file):
+            yield from (Defect("index", self.name, None, str(entry.error)) for entry in findings.entries)
+            return
         self.kind = findings.kind or self.kind
         file = self._files.setdefault(findings.file, len(self._files))
         self._pieces.append(Strings.of([entry.key for entry in findings.entries if entry.key]))

@@ -89,7 +89,7 @@ class File(Source):
         self.stamp = stamp_of(status)
         self.answers_from_memory = False  # until the file system has shown that it can read with no wait
         self._opener = opener
-        self._mtime, self._ctime = status.st_mtime_ns, status.st_ctime_ns
+        self._ctime = status.st_ctime_ns
 
     def __del__(self, descriptors: dict[int, Descriptor] = _descriptors) -> None:
         descriptors.pop(self._serial, None)
@@ -127,9 +127,8 @@ class File(Source):
         _descriptors.pop(self._serial, None)
         raise self.changed()
 
-    def written_after(self, time_ns: int, same_node: bool) -> bool:
-        # Only ctime shows an old file that was moved here. On another node, that may be a faithful copy.
-        return self._ctime > time_ns and (same_node or self._mtime > time_ns)
+    def written_after(self, time_ns: int) -> bool:
+        return self._ctime > time_ns  # mtime would miss an older file that was moved here
 
     def _descriptor(self) -> Descriptor:
         with suppress(KeyError):

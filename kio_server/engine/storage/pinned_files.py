@@ -24,20 +24,8 @@ _MOST_WHOLE_FILES = 10_000
 than the opening of the table."""
 _BYTES_PER_FILE = 700
 
-
-class OpeningTime(NamedTuple):
-    """When a reader opened a table."""
-
-    time_ns: int
-    on_this_node: bool = True
-
-    @classmethod
-    def now(cls) -> OpeningTime:
-        return cls(time.time_ns())
-
-
-callers_opening: ContextVar[OpeningTime] = ContextVar("callers_opening")
-"""A server's clients share a table but opened it at different times, so this is set for each call."""
+caller_opened_at: ContextVar[int] = ContextVar("caller_opened_at")
+"""In nanoseconds. A server's clients share a table but opened it at different times, so each call sets it."""
 
 
 class TableFile(NamedTuple):
@@ -59,7 +47,7 @@ class PinnedFiles:
         self.listed: dict[tuple[Input, str], Source | None] = {}
         """The files that the scripts name, by script and name. None for one that could not be opened."""
         self.nbytes = _BYTES_PER_FILE * (len(self.own) + 100)
-        self.opening = OpeningTime.now()
+        self.opened_at = time.time_ns()
         self.has_unpinned = False
         self._whole_files = 0
         self._command_scope = site.command_scope()
@@ -117,14 +105,14 @@ class PinnedFiles:
     def find(self, script: Input, filename: Filename) -> Source | None:
         """The stored file for a name that is not pinned. None for a stream."""
         file = self.site.file(filename, script)
-        if file and self.has_unpinned and file.written_after(*callers_opening.get(self.opening)):
+        if file and self.has_unpinned and file.written_after(caller_opened_at.get(self.opened_at)):
             raise file.changed()
         return file
 
     def is_new(self, script: Input, name: str) -> bool:
         """Whether a file that was left unpinned has been written since the others were pinned."""
         file = self._find_listed(script, name) if self.has_unpinned else None
-        return file is not None and file.written_after(*self.opening)
+        return file is not None and file.written_after(self.opened_at)
 
     def is_current(self) -> bool:
         """Whether every name still leads to the same version of the same file."""

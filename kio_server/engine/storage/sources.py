@@ -95,8 +95,8 @@ class Source(Input):
     def stream(self) -> Stream:
         return _SourceStream(self)
 
-    def written_after(self, time_ns: int, same_node: bool) -> bool:
-        """Whether this version is newer than a time of day, which was taken on this node or on another."""
+    def written_after(self, time_ns: int) -> bool:
+        """Whether this version came to be under its name after this time of day."""
         return False
 
     def changed(self) -> ChangedError:

@@ -23,7 +23,7 @@ from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
 from kio_server.engine.readers.windows import windows_in_order
 from kio_server.engine.storage.checked_files import CheckedFiles
-from kio_server.engine.storage.pinned_files import PinnedFiles, TableFile, callers_opening
+from kio_server.engine.storage.pinned_files import PinnedFiles, TableFile, caller_opened_at
 from kio_server.engine.storage.pipe_cache import CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input, Source
@@ -98,7 +98,7 @@ class PinnedTable:
                 self._version = self._version or self._make_version()
             self._on_growth()
         if self.files.has_unpinned:
-            return versions.with_time(self._version, callers_opening.get(self.files.opening))
+            return versions.with_time(self._version, caller_opened_at.get(self.files.opened_at))
         return self._version
 
     def is_current(self) -> bool:

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 
 from kio_client.core.backend import TableRef
-from kio_client.core.errors import DataError, KioError, LimitError
+from kio_client.core.errors import AccessError, DataError, KioError, LimitError, StorageError
 from kio_server.engine.storage.checked_source import FileSums
 from kio_server.engine.storage.filenames import Filename, parse_input
 from kio_server.engine.storage.sites.base import Site
@@ -32,17 +32,20 @@ def index_path(table_path: str) -> str:
     return posixpath.join(folder, FOLDER, name.replace("/", "%2F") + SUFFIX)
 
 
+def is_index(path: str) -> bool:
+    return posixpath.basename(posixpath.dirname(path)) == FOLDER and path.endswith(SUFFIX)
+
+
 def find_index(site: Site, table_path: str) -> Source | None:
     """The index file in the site's folder of indexes, or else the one beside the table."""
-    with suppress(KioError):
-        if parse_input(table_path) != Filename(table_path):  # a pipe, or a file with an offset
-            return None
+    return find_index_elsewhere(site, table_path) or _index_on(site, table_path)
+
+
+def find_index_elsewhere(site: Site, table_path: str) -> Source | None:
     # After a symlink, `..` would lead to another table's place among the indexes.
-    elsewhere = None if ".." in table_path.split("/") else site.index_site
-    for place in filter(None, (elsewhere, site)):
-        with suppress(KioError):
-            return place.file(Filename(index_path(table_path)))
-    return None
+    if site.index_site is None or ".." in table_path.split("/"):
+        return None
+    return _index_on(site.index_site, table_path)
 
 
 def load_index(site: Site, ref: TableRef, file: Source) -> StoredIndex | None:
@@ -50,7 +53,7 @@ def load_index(site: Site, ref: TableRef, file: Source) -> StoredIndex | None:
     try:
         site.limits.enforce("max_index_bytes", file.size, f"its size, {file.size:,} bytes,")
         index = index_format.parse(file.read(0, file.size))
-    except LimitError as error:
+    except (LimitError, AccessError, StorageError) as error:
         raise DataError(f"{file.name} is ignored: {error}") from None
     except KioError as error:
         raise _ignored(file, str(error)) from None
@@ -70,6 +73,13 @@ def has_entries_of(index: StoredIndex, kind: str) -> bool:
     if not kind:
         return index.kind_was_detected
     return kind == recorded or any(kind in group and recorded in group for group in _SAME_SHAPES)
+
+
+def _index_on(site: Site, table_path: str) -> Source | None:
+    with suppress(KioError):
+        if table_path and parse_input(table_path) == Filename(table_path):  # no pipe, and no offset
+            return site.file(Filename(index_path(table_path)))
+    return None
 
 
 def _ignored(file: Source, cause: str) -> DataError:

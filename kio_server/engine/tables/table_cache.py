@@ -8,7 +8,7 @@ from kio_client.core.backend import TableRef, content_hash
 from kio_client.core.errors import ChangedError, MissingFileError
 from kio_server.engine.cache import Cache, lookups
 from kio_server.engine.limits import Limits
-from kio_server.engine.storage.pinned_files import callers_opening, stamp_or_none
+from kio_server.engine.storage.pinned_files import caller_opened_at, stamp_or_none
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Source
@@ -24,7 +24,7 @@ class TableCache:
 
     def table(self, site: Site, ref: TableRef, version: bytes = b"", opening: bool = False) -> PinnedTable:
         """The table as it is now, or at `version`. Raises ChangedError if the files are another version."""
-        callers_opening.set(versions.opening_in(version, site.identity))
+        caller_opened_at.set(versions.time_in(version))
         try:
             indexed = bool(content_hash(version) if version else find_index(site, ref.path))
             table = self._get(site, ref, version, opening, indexed)

@@ -13,13 +13,13 @@ from __future__ import annotations
 
 import hashlib
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kio_client.core.backend import CONTENT, INDEXED, PARTLY_INDEXED, content_hash
 from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import AccessError
-from kio_server.engine.storage.pinned_files import OpeningTime
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Source
 from kio_server.engine.tables.index_format import StoredIndex
@@ -39,7 +39,7 @@ def version_of(identity: bytes, scripts: Sequence[Source | None], archives: Sequ
     stamps = hashlib.sha256()
     for file in (*scripts, *archives):
         stamps.update(repr(file and file.stamp).encode())
-    return fingerprint(scripts, archives) + _node(identity) + stamps.digest()[:8]
+    return fingerprint(scripts, archives) + identity[:8].ljust(8) + stamps.digest()[:8]
 
 
 def indexed_version(site: Site, index: StoredIndex) -> bytes:
@@ -63,15 +63,14 @@ def fingerprint(scripts: Sequence[Source | None], archives: Sequence[Source | No
     return _FORMAT + content.digest()[:16]
 
 
-def with_time(version: bytes, opening: OpeningTime) -> bytes:
-    return version + _TIME.pack(opening.time_ns)
+def with_time(version: bytes, opened_at: int) -> bytes:
+    return version + _TIME.pack(opened_at)
 
 
-def opening_in(version: bytes, identity: bytes) -> OpeningTime:
+def time_in(version: bytes) -> int:
     """When the reader that holds this version opened the table. It is now if the version does not say."""
-    if len(version) != VERSION_BYTES + _TIME.size:
-        return OpeningTime.now()
-    return OpeningTime(_TIME.unpack_from(version, VERSION_BYTES)[0], version[_NODE] == _node(identity))
+    has_time = len(version) == VERSION_BYTES + _TIME.size
+    return _TIME.unpack_from(version, VERSION_BYTES)[0] if has_time else time.time_ns()
 
 
 def agree(pinned: bytes, ours: bytes) -> bool:
@@ -79,10 +78,6 @@ def agree(pinned: bytes, ours: bytes) -> bool:
         return False
     same_node = pinned[_NODE] == ours[_NODE]
     return pinned[CONTENT] == ours[CONTENT] and (not same_node or pinned[_STAMPS] == ours[_STAMPS])
-
-
-def _node(identity: bytes) -> bytes:
-    return identity[:8].ljust(8)
 
 
 def _sample(file: Source, budget: int, blocks: int) -> Iterator[Buffer]:

@@ -6,10 +6,8 @@ import fnmatch
 import os
 from contextlib import closing, suppress
 
-from kio_client.core.errors import KioError
 from kio_client.core.keys import to_bytes
-from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.tables.stored_index import FOLDER, SUFFIX, index_path
+from kio_server.engine.tables.stored_index import FOLDER, SUFFIX, find_index_elsewhere
 from kio_server.engine.writers.claims import TargetClaim
 
 
@@ -26,7 +24,6 @@ def remove_indexes(claim: TargetClaim) -> None:
             table = name.removesuffix(to_bytes(SUFFIX))
             if table != name and (table == claim.target or fnmatch.fnmatchcase(claim.target, table)):
                 os.unlink(name, dir_fd=folder.number)
-    with suppress(OSError, KioError):
-        elsewhere = None if ".." in claim.name.split("/") else claim.site.index_site
-        if elsewhere and (file := elsewhere.file(Filename(index_path(claim.name)))):
+    if file := find_index_elsewhere(claim.site, claim.name):
+        with suppress(OSError):
             os.unlink(file.path)

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -211,7 +212,8 @@ def test_an_index_that_is_stale_or_damaged_is_ignored_and_reported(place, lines,
     assert cause in (request.getfixturevalue("shared_server").log() if place.served else caplog.text)
     if fault == "script":
         done = run_kio("verify", spec(place, "scp"))
-        assert (done.returncode, cause.encode() in done.stdout) == (1, True)
+        assert done.returncode == 1
+        assert re.match(rf"index: .*a\.scp\.index is ignored: .*{cause}", done.stdout.decode())
 
 
 def test_writers_remove_the_indexes_of_what_they_replace(place, lines):

@@ -11,7 +11,9 @@ from contextlib import suppress
 
 import atheris
 
-with atheris.instrument_imports(include=["kio_server.engine.codecs", "kio_client.kernels"]):
+with atheris.instrument_imports(
+    include=["kio_server.engine.codecs", "kio_client.kernels", "kio_client.values"]
+):
     from kio_client.core.batch import Encoding, Packed
     from kio_client.core.errors import BadValueError, KioError
     from kio_client.core.kinds import KINDS
@@ -58,7 +60,7 @@ def check_value(name, data, alone, cut, value, length):
     codec = codecs.codec_for(name)
     assert value.encoding in KINDS[name].encodings
     head = codec.measure(Window(memoryview(data), len(data), alone, LIMIT))
-    assert head[:4] == (*value[:3], length)
+    assert head[:4] == (Encoding.NONE if name == "wave" else value.encoding, *value[1:3], length)
     assert head.start is None or data[head.start : length] == value.data
     if early := attempt(codec.decode, data[:cut], len(data), alone):
         assert (owned(early[0]), early[1]) == (owned(value), length), "a smaller window gave another value"
@@ -67,6 +69,7 @@ def check_value(name, data, alone, cut, value, length):
         check_round_trip(name, value)
         with suppress(KioError):
             bounds = codecs.Bounds(value.rows // 2, value.rows, value.cols // 2, value.cols)
+            value = codecs.decoded_in_full(value)
             assert codecs.plain(codecs.crop(value, bounds))[1:3] == (bounds.rows, bounds.cols)
 
 

@@ -5,6 +5,7 @@ import io
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 import soundfile
 
@@ -47,6 +48,16 @@ def written(write):
     return file.getvalue()
 
 
+def encoded(container, codec):
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        stream = output.add_stream(codec, 8000, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(GRID.reshape(1, -1) / 999, "flt", "stereo")
+        frame.sample_rate = 8000
+        output.mux([*stream.encode(frame), *stream.encode()])
+    return file.getvalue()
+
+
 def wrapped(marker, data):
     return marker + b"\2" + len(data).to_bytes(2, "little") + data
 
@@ -60,8 +71,14 @@ def objects():
     for name, array in arrays.items():
         yield name, wrapped(b"NPY", written(lambda file, array=array: np.save(file, array)))
     sounds = [("FLAC", "PCM_16"), ("FLAC", "PCM_24"), ("NIST", "PCM_16"), ("WAV", "ULAW"), ("AIFF", "PCM_16")]
-    for format, subtype in sounds:
-        data = written(lambda file, f=format, s=subtype: soundfile.write(file, GRID / 999, 8000, s, format=f))
+    sounds += [(format, "PCM_16") for format in ("RF64", "W64", "CAF", "AU")]
+    sounds += [("MP3", None), ("OGG", "VORBIS"), ("OGG", "OPUS"), ("WAV", "IMA_ADPCM")]
+    files = [
+        written(lambda file, f=format, s=subtype: soundfile.write(file, GRID / 999, 8000, s, format=f))
+        for format, subtype in sounds
+    ]
+    files += [b"ID3\3\0\0\0\0\0\1\0" + files[0], encoded("ipod", "aac"), encoded("webm", "libopus")]
+    for data in files:
         yield from (("wave", data), ("wave_info", data), ("wave", wrapped(b"AUDIO", data)))
     for path in CASES.glob("wav-*/*.wav"):
         yield "wave", path.read_bytes()[:2000]

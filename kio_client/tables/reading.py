@@ -57,7 +57,8 @@ def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
         try:
             group += islice(entries, step)
         except KioError:
-            yield group
+            if group:  # A reader takes an empty group for the end of the batch.
+                yield group
             raise
         yield group
     batch.data.clear()  # so that the next read can have the same memory

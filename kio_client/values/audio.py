@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError, KioError, LimitError, located
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.packed_layouts import AUDIO_FILE_HEADER, SAMPLE_RATE, grid_of, malformed
-from kio_client.values import sndfile
-from kio_client.values.audio_formats import check_size
+from kio_client.values import flac, sndfile
+from kio_client.values.audio_formats import FLAC, check_size, format_of
 from kio_client.values.sndfile import Sound
 
 MAX_DECODED_BYTES = 8 << 30
@@ -32,7 +32,9 @@ def samples_of(value: Packed) -> tuple[int, NDArray[Any]]:
         return SAMPLE_RATE.unpack_from(value.data)[0], samples
     sound, place, file = stored_file(value)
     try:
-        check_size(sound.samples * sound.channels * sound.dtype.itemsize, MAX_DECODED_BYTES)
+        check_size(sound.nbytes(sound.samples), MAX_DECODED_BYTES)
+        if format_of(file) is FLAC:
+            return sound.rate, flac.decode(file, sound)
         return sound.rate, sndfile.read(file, sound, 0, sound.samples)
     except (DataError, LimitError) as error:
         raise (located(error, place) if place else error) from None
@@ -74,7 +76,9 @@ def decoded(value: Packed) -> Packed:
     return packed_samples(*samples_of(value)) if value.encoding == E.AUDIO_FILE else value
 
 
-def decoded_batches(batch: Batch, permissive: bool) -> Iterator[Batch]:
+def decoded_batches(
+    batch: Batch, permissive: bool, decode: Callable[[Packed], Packed] = decoded
+) -> Iterator[Batch]:
     """A batch with its files decoded, in pieces of the usual size.
 
     A damaged file is raised after the entries before it or, if `permissive`, is reported as skipped.
@@ -88,7 +92,7 @@ def decoded_batches(batch: Batch, permissive: bool) -> Iterator[Batch]:
             yield piece
             piece, size = Batch(batch.kind), 0
         try:
-            piece.append(key, decoded(value))
+            piece.append(key, decode(value))
             size += len(piece.data[-1])
         except KioError as error:
             if not permissive:

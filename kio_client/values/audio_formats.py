@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from kio_client.core.batch import Buffer
-from kio_client.core.errors import DataError, LimitError
+from kio_client.core.errors import DataError, KioError, LimitError
 
 OPENING_BYTES = 32
 """How many bytes tell the formats apart."""
@@ -92,3 +95,45 @@ def check_size(size: int, limit: int) -> None:
 
 def damaged() -> DataError:
     return DataError("the compressed audio is cut or damaged. Was the copy interrupted?")
+
+
+@contextmanager
+def as_file(file: FileBytes, size: int) -> Iterator[io.BufferedReader]:
+    """A file object for a decoder, with zeros after the file's bytes up to `size`.
+
+    A decoder's callbacks cannot raise, so the error of a failed read is raised when the block ends.
+    """
+    raw = _RawFile(file, size)
+    try:
+        yield io.BufferedReader(raw)
+    finally:
+        if raw.failure:
+            raise raw.failure from None
+
+
+class _RawFile(io.RawIOBase):
+    def __init__(self, file: FileBytes, size: int) -> None:
+        self.failure: KioError | None = None
+        self._file = file
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = min(max(offset + (0, self._position, self._size)[whence], 0), self._size)
+        return self._position
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = min(len(buffer), self._size - self._position)
+        try:
+            data = self._file[self._position : self._position + count] or bytes(count)
+        except KioError as error:
+            self.failure, data = error, b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

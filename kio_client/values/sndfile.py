@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,12 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.errors import DataError, KioError
-from kio_client.values.audio_formats import FULL_SCALE, MP3, SNDFILE_FORMATS, FileBytes, damaged, format_of
+from kio_client.core.errors import DataError
+from kio_client.values.audio_formats import (
+    FULL_SCALE,
+    MP3,
+    SNDFILE_FORMATS,
+    FileBytes,
+    as_file,
+    damaged,
+    format_of,
+)
 
 _INT16_SUBTYPES = ("PCM_16", "IMA_ADPCM", "MS_ADPCM", "GSM610")
 _WIDTHS = {"PCM_S8": 1, "PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_24": 3, "DOUBLE": 8}
-_BLOCK_SAMPLES = 1 << 18
+_BLOCK_SAMPLES = 1 << 16
 _MP3_MOST_BYTES_A_SAMPLE = 3
 _UNSUPPORTED_ENCODING = (3, 4, 18)
 """libsndfile's codes for a malformed file, an unsupported encoding and an unimplemented format."""
@@ -37,6 +44,10 @@ class Sound(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.int16 if self.is_int16 else np.float32)
 
+    def nbytes(self, samples: int) -> int:
+        """The size of this many samples of every channel, once they are decoded."""
+        return samples * self.channels * (2 if self.is_int16 else 4)
+
 
 def describe(file: FileBytes) -> Sound:
     """What the headers say. For an MP3 with no Xing header, the count of samples is only an estimate."""
@@ -46,10 +57,11 @@ def describe(file: FileBytes) -> Sound:
         return Sound(stream.samplerate, stream.frames, stream.channels, is_int16, width)
 
 
-def read(file: FileBytes, sound: Sound, start: int, stop: int) -> NDArray[Any]:
+def read(file: FileBytes, sound: Sound, start: int, stop: int, landing: int = 0) -> NDArray[Any]:
     """Samples `start` up to `stop`, in one call from a new decoder, so that a lossy decode is repeatable.
 
-    Raises DataError if the file does not give them all.
+    It seeks to sample `landing` if the format allows, and decodes from there. Raises DataError if the file
+    does not give all the samples.
     """
     size = len(file)
     if format_of(file) is MP3 and describe(file).samples < stop:
@@ -58,11 +70,9 @@ def read(file: FileBytes, sound: Sound, start: int, stop: int) -> NDArray[Any]:
     with _opened(file, size) as stream:
         if (stream.samplerate, stream.channels) != (sound.rate, sound.channels):
             raise damaged()
-        if start and stream.can_seek():
-            stream.seek(start)
-        else:
-            for skipped in range(0, start, _BLOCK_SAMPLES):
-                stream.read(min(_BLOCK_SAMPLES, start - skipped), "int16")
+        position = stream.seek(landing) if landing and stream.can_seek() else 0
+        for skipped in range(position, start, _BLOCK_SAMPLES):
+            stream.read(min(_BLOCK_SAMPLES, start - skipped), sound.dtype.name)
         samples = _read(stream, stop - start, sound.dtype)
         # The Ogg readers pass over a page whose checksum is wrong, and only make a note of it.
         if len(samples) < stop - start or (stream.format == "OGG" and "hole" in stream.extra_info):
@@ -70,11 +80,11 @@ def read(file: FileBytes, sound: Sound, start: int, stop: int) -> NDArray[Any]:
         return samples
 
 
-def blocks(file: FileBytes, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """All the samples of a file whose header does not count them."""
+def blocks(file: FileBytes, dtype: np.dtype[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """The sample rate and the samples, block by block, of a file whose header does not count them."""
     with _opened(file, len(file)) as stream:
         while len(block := _read(stream, _BLOCK_SAMPLES // stream.channels, dtype)):
-            yield block
+            yield stream.samplerate, block
 
 
 def _read(stream: Any, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -91,18 +101,14 @@ def _opened(file: FileBytes, size: int) -> Iterator[Any]:
 
     if (found := format_of(file)) not in SNDFILE_FORMATS or found is None:
         raise damaged()
-    raw = _RawFile(file, size)
     try:
-        with _sound_file_class()(io.BufferedReader(raw)) as stream:
+        with as_file(file, size) as opened, _sound_file_class()(opened) as stream:
             yield stream
     except soundfile.SoundFileError as error:
         if getattr(error, "code", 0) in _UNSUPPORTED_ENCODING:
             cause = f"the {found.name} file is damaged, or has a codec that kio does not read"
             raise DataError(cause) from None
         raise damaged() from None
-    finally:
-        if raw.failure:
-            raise raw.failure from None
 
 
 @cache
@@ -117,33 +123,3 @@ def _sound_file_class() -> Any:
             return False
 
     return ForwardSoundFile
-
-
-class _RawFile(io.RawIOBase):
-    """A file with zeros after it, up to `size`. A callback cannot raise, so it keeps a failure."""
-
-    def __init__(self, file: FileBytes, size: int) -> None:
-        self.failure: KioError | None = None
-        self._file = file
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = min(max(offset + (0, self._position, self._size)[whence], 0), self._size)
-        return self._position
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = min(len(buffer), self._size - self._position)
-        try:
-            data = self._file[self._position : self._position + count] or bytes(count)
-        except KioError as error:
-            self.failure, data = error, b""
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -9,13 +9,14 @@ from contextlib import ExitStack, closing
 import click
 import numpy as np
 
-from kio_client.core.backend import Sink
-from kio_client.core.batch import Batch, Encoding
+from kio_client.core.backend import Batches, Sink
+from kio_client.core.batch import Batch, Encoding, Packed
 from kio_client.core.keys import quoted
 from kio_client.core.kinds import kind_named
 from kio_client.core.specifiers import parse_write
 from kio_client.tables.reading import log_skipped
-from kio_client.tables.routing import read_batches, route_target
+from kio_client.tables.routing import route_tables, route_target
+from kio_client.values.audio import decoded_batches
 from kio_client.values.packing import converted
 from kio_client.values.types import CompressionMethod
 from kio_client.values.unpacking import unpack
@@ -44,7 +45,8 @@ _SPELLINGS = _METHODS | {str(each.value): each for each in CompressionMethod} | 
     metavar="METHOD",
     help=f"Compress matrices: Kaldi's method 1 to 7, or {', '.join(_METHODS)}. `none` expands them.",
 )
-def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | None) -> None:
+@click.option("--keep-audio", is_flag=True, help="Store FLAC, MP3 and Ogg as they are, not as 16-bit WAV.")
+def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | None, keep_audio: bool) -> None:
     """Copy a table, between paths, URLs, pipes and the standard streams.
 
     Entries that need no conversion are copied as stored. If the copy fails, an old target stays as it was.
@@ -57,7 +59,7 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.progress("copying"))
-        for batch in stack.enter_context(closing(read_batches(rspecifier, kind or "", None))):
+        for batch in stack.enter_context(closing(_batches(rspecifier, kind or "", keep_audio))):
             log_skipped(batch)
             if not batch.keys:
                 continue
@@ -70,6 +72,28 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
                 sink.flush()
             bar.update(len(batch))
         (sink or claim(kind or "float_matrix")).commit()
+
+
+def _batches(rspecifier: str, kind: str, keep_audio: bool) -> Batches:
+    """The table's entries. Compressed audio is decoded even if it is kept, so that no damage is copied."""
+    [(backend, table)] = route_tables(rspecifier, kind, None)
+    decode = _checked if keep_audio else codecs.decoded_in_full
+    warned = keep_audio
+    with closing(backend.read(table)) as batches:
+        for batch in batches:
+            if not warned and Encoding.AUDIO_FILE in batch.encodings:
+                key = batch.keys[batch.encodings.index(Encoding.AUDIO_FILE)]
+                terminal.complain(
+                    f"compressed audio is written as 16-bit WAV, first in {quoted(key)}. kaldiio reads that "
+                    "32,768 times larger than a FLAC entry. To keep it as it is stored, pass --keep-audio"
+                )
+                warned = True
+            yield from decoded_batches(batch, table.permissive, decode)
+
+
+def _checked(value: Packed) -> Packed:
+    codecs.decoded_in_full(value)
+    return value
 
 
 def _warn_of_rounding(batch: Batch) -> bool:

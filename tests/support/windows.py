@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kio_client.core.batch import Batch
+from kio_client.core.batch import Batch, Encoding
 from kio_client.core.kinds import KINDS
 from kio_client.values.packing import pack
 from kio_client.values.unpacking import unpack
@@ -62,7 +62,7 @@ def every_way(kind, data, trailers=(b"next \0B", b"next 1\n")):
             found, length = trickled(codec.decode, data + trailer, sized)
             assert (owned(found), length) == expected
         head = trickled(codec.measure, data + trailer, True)
-        assert head[:4] == (*value[:3], len(data))
+        assert head[:4] == (Encoding.NONE if kind == "wave" else value.encoding, *value[1:3], len(data))
         assert head.start is None or data[head.start :] == value.data
     return value
 

@@ -1,7 +1,8 @@
 """The bytes of Kaldi's objects: a codec for each kind, detection, and ranges. base.py has the rules."""
 
+from kio_server.engine.codecs.audio.compressed import Compressed, CompressedFile, decoded_in_full
 from kio_server.engine.codecs.audio.pcm import Pcm
-from kio_server.engine.codecs.audio.waves import Compressed, is_wave, wave_layout
+from kio_server.engine.codecs.audio.waves import is_wave, wave_info, wave_layout
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.detection import detect, is_object
 from kio_server.engine.codecs.encodings import plain, plain_size, sample_rate

@@ -54,6 +54,7 @@ class Head(NamedTuple):
     """What is known of an object without its payload."""
 
     encoding: int
+    """NONE for a wave."""
     rows: int
     cols: int
     length: int

@@ -7,6 +7,7 @@ import re
 from kio_client.core.errors import DataError, KioError, UsageError
 from kio_client.core.kinds import KINDS
 from kio_server.engine.codecs import npy, text
+from kio_server.engine.codecs.audio.waves import is_wave, need_opening
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import FALSE, FST, PICKLE, UNKNOWN, marker_in, marker_of, mismatch
 from kio_server.engine.codecs.registry import codec_for
@@ -31,6 +32,10 @@ def detect(window: Window) -> str:
 
     Raises UsageError, with the kinds that fit, if the bytes do not say; DataError if no kind fits.
     """
+    if window.alone:  # Only then, since the first bytes of some audio formats could also be a word.
+        need_opening(window)
+        if is_wave(window.view):
+            return "wave"
     marker = FALSE if window.final and window.view == memoryview(FALSE.prefix) else marker_of(window)
     if marker is None:
         kind = _text_kind(window)

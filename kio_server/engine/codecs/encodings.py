@@ -13,6 +13,7 @@ from kio_client.core.batch import Packed
 from kio_client.core.errors import UsageError
 from kio_client.core.kinds import COMPRESSED
 from kio_client.core.packed_layouts import DTYPES, HTK_HEADER, SAMPLE_RATE
+from kio_client.values.audio import packed_samples
 from kio_server.engine.codecs.binary import flat, untagged
 
 
@@ -24,18 +25,9 @@ def array_of(value: Packed) -> NDArray[Any]:
 
 def sample_rate(value: Packed) -> int:
     """Of a wave or a wave_info. Raises UsageError for any other value."""
-    if value.encoding not in (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_INFO):
+    if value.encoding not in (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_FILE, E.AUDIO_INFO):
         raise UsageError("only a wave has a sample rate, so only a wave can be cut in seconds")
     return int(SAMPLE_RATE.unpack_from(value.data)[0])
-
-
-def audio(rate: int, samples: NDArray[Any]) -> Packed:
-    """A wave from int16 or float32 samples, shaped (samples, channels)."""
-    encoding, dtype = (E.AUDIO_INT16, "<i2") if samples.dtype.kind == "i" else (E.AUDIO_FLOAT32, "<f4")
-    rows, cols = samples.shape
-    return Packed(
-        encoding, rows, cols, b"".join((SAMPLE_RATE.pack(rate), flat(samples.astype(dtype, copy=False))))
-    )
 
 
 def plain_size(value: Packed) -> int:
@@ -59,5 +51,5 @@ def plain(value: Packed) -> Packed:
         return Packed(E.INT32, rows, cols, untagged(memoryview(data)))
     if encoding == E.AUDIO_INT16:
         samples = np.frombuffer(data, "<i2", offset=SAMPLE_RATE.size).reshape(rows, cols)
-        return audio(sample_rate(value), samples.astype(np.float32))
+        return packed_samples(sample_rate(value), samples.astype(np.float32))
     return value

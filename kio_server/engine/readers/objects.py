@@ -117,7 +117,7 @@ class Decoder:
             return Packed(Encoding.NONE, head.rows, head.cols), head.length
         value, length = self._codec_of(window).decode(window)
         window.require(length)
-        return value, length
+        return self._as_asked(value), length
 
     def read(self, windows: Windows, offset: int | None, cut: Cut, wanted: int) -> tuple[Packed, int]:
         """As `whole`, for the object at `offset`, or for the only one of the input."""
@@ -129,6 +129,10 @@ class Decoder:
         if windows.size is not None and offset >= windows.size + (self._kind == "token_vector"):
             size = f"{windows.size:,} bytes"
             raise DataError("it is empty" if alone else f"the offset is past the end of the file's {size}")
+        if not self.settled:
+            windows.parse(offset, self._codec_of, wanted, alone)
+        if self._kind in _AUDIO and not (cut == WHOLE and self.reads_payloads):
+            return self._read_samples(windows, offset, alone, cut)
         if cut == WHOLE:
             value, length = windows.parse(offset, self.whole, wanted, alone)
         else:
@@ -142,10 +146,6 @@ class Decoder:
         return self._kind == "matrix_shape" or kind_named(self.kind).text
 
     def _read_part(self, windows: Windows, offset: int, alone: bool, cut: Cut) -> tuple[Packed, int]:
-        if not self.settled:
-            windows.parse(offset, self._codec_of, HEADER_BYTES, alone)
-        if self.kind in _AUDIO:
-            return self._read_samples(windows, offset, alone, cut)
         head = windows.parse(offset, self._measure, HEADER_BYTES, alone)
         if self.detail is not Detail.VALUES:
             value = Packed(Encoding.NONE, head.rows, head.cols)
@@ -160,7 +160,11 @@ class Decoder:
         if wave is None or wave.place != (windows, offset, alone):
             wave = self._wave = StoredWave(windows, offset, alone)
         bounds = cut.within(self.kind, wave.info)
-        return wave.read(bounds) if self.reads_payloads else codecs.crop(wave.info, bounds), wave.length
+        value = self._as_asked(wave.read(bounds)) if self.reads_payloads else codecs.crop(wave.info, bounds)
+        return value, wave.length
+
+    def _as_asked(self, value: Packed) -> Packed:
+        return codecs.decoded_in_full(value) if self._decodes_audio else value
 
     def _read_rows(self, windows: Windows, start: int, head: Head, cut: Cut) -> Packed:
         bounds = cut.bounds(self.kind, head.rows, head.cols)

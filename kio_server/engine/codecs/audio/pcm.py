@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.batch import Buffer, Packed
-from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
+from kio_client.values.audio import packed_samples
+from kio_client.values.audio_formats import FULL_SCALE
 from kio_server.engine.codecs.base import Incomplete, Window
-from kio_server.engine.codecs.encodings import audio
 from kio_server.engine.codecs.ranges import Bounds, crop
 
 Coding = Literal["signed", "unsigned", "float", "mu-law", "a-law"]
@@ -25,8 +25,6 @@ WIDTHS: dict[Coding, tuple[int, ...]] = {
 }
 THE_WAVE = "the wave"
 """As an error calls an object that is cut short."""
-FULL_SCALE = 32768
-"""Kaldi keeps samples of every width on the scale of int16."""
 
 
 def _g711(coding: Coding) -> NDArray[np.float32]:
@@ -47,7 +45,7 @@ _BYTE_SAMPLES = {
 }
 
 
-def from_int32(samples: NDArray[Any]) -> NDArray[np.float32]:
+def _from_int32(samples: NDArray[Any]) -> NDArray[np.float32]:
     scaled = samples.astype(np.float32)
     scaled *= FULL_SCALE / 2**31
     return scaled
@@ -87,10 +85,6 @@ class Pcm(NamedTuple):
     length: int
     """Of the whole object."""
 
-    @property
-    def encoding(self) -> int:
-        return E.AUDIO_INT16 if self.width == 2 else E.AUDIO_FLOAT32
-
     def span(self, bounds: Bounds) -> tuple[int, int]:
         """The start and the stop, in the object, of the bytes that hold a block."""
         frame = self.channels * self.width
@@ -98,7 +92,7 @@ class Pcm(NamedTuple):
 
     def value(self, data: Buffer, bounds: Bounds) -> Packed:
         """A block, from the bytes of its `span`."""
-        whole = audio(self.rate, self._samples(data).reshape(bounds.rows, self.channels))
+        whole = packed_samples(self.rate, self._samples(data).reshape(bounds.rows, self.channels))
         if bounds.cols == self.channels:
             return whole
         return crop(whole, Bounds(0, bounds.rows, bounds.col_start, bounds.col_stop))
@@ -115,4 +109,4 @@ class Pcm(NamedTuple):
         stored = np.frombuffer(data, np.uint8).reshape(-1, self.width)
         words = np.zeros((len(stored), 4), np.uint8)
         words[:, 4 - self.width :] = stored[:, ::-1] if self.big_endian else stored
-        return from_int32(words.view("<i4"))
+        return _from_int32(words.view("<i4"))

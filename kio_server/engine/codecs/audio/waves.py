@@ -1,67 +1,51 @@
-"""Waves and their headers alone: WAV, SPHERE and FLAC, bare or inside kaldiio's AUDIO entry."""
+"""Waves and their headers alone: audio files, bare or inside kaldiio's AUDIO entry."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import re
 
 from kio_client.core.batch import Buffer, Packed
 from kio_client.core.batch import Encoding as E
 from kio_client.core.errors import DataError
 from kio_client.core.packed_layouts import AUDIO_INFO
-from kio_server.engine.codecs.audio import flac, sphere, wav
+from kio_client.values import audio_formats as formats
+from kio_client.values import flac
+from kio_client.values.audio import stored_file
+from kio_client.values.audio_formats import OPENING_BYTES, format_of, tag_length
+from kio_client.values.sndfile import Sound
+from kio_server.engine.codecs.audio import sphere, wav
+from kio_server.engine.codecs.audio.compressed import Compressed, CompressedFile
 from kio_server.engine.codecs.audio.pcm import THE_WAVE, Pcm
-from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
-from kio_server.engine.codecs.binary import need, wrapped
-from kio_server.engine.codecs.encodings import sample_rate
-from kio_server.engine.codecs.markers import AUDIO, FLAC, SPHERE, marker_in, marker_of, mismatch, misread
+from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window, malformed
+from kio_server.engine.codecs.binary import need, need_more, wrapped
+from kio_server.engine.codecs.markers import AUDIO, marker_in, marker_of, mismatch, misread
 from kio_server.engine.codecs.ranges import Bounds
 
-
-class Compressed(NamedTuple):
-    """A file that lies from `start` to the end of its object."""
-
-    start: int
-    length: int
-    info: flac.StreamInfo | None
-    """None for formats other than FLAC."""
-
-    def decode(self, window: Window) -> Packed:
-        need(window, self.length, THE_WAVE)
-        view = window.view[self.start : self.length]
-        return (flac.decode if self.info else flac.decode_other)(view, window.limit)
+_PADDING = re.compile(rb"\0*")
 
 
-def _file(window: Window) -> Pcm | Compressed:
-    if wav.OPENING.match(window.view):
-        return wav.layout(window)
-    marker = marker_of(window)
-    if marker is SPHERE:
-        return sphere.layout(window)
-    if marker is not FLAC:
-        raise mismatch(marker, "wave") if marker else misread("neither WAV, FLAC nor SPHERE", "wave")
-    if not window.alone:
-        raise DataError(
-            "a FLAC file does not say where it ends, so it cannot be an entry of an archive. "
-            "List it in an scp as a file of its own"
-        )
-    need(window, flac.STREAM_INFO_END, THE_WAVE)
-    if window.left is None:
-        raise Incomplete(len(window.view) + 1, THE_WAVE)
-    return Compressed(0, window.left, flac.stream_info(window.view))
+def is_wave(view: memoryview) -> bool:
+    """Whether a file that begins so is audio."""
+    marker = marker_in(view)
+    return marker.kind == "wave" if marker else bool(format_of(view) or tag_length(view))
+
+
+def need_opening(window: Window, start: int = 0) -> None:
+    """Raises Incomplete unless the window shows the format of a file that starts here."""
+    if not window.final:
+        need_more(window, min(start + OPENING_BYTES, window.left or start + OPENING_BYTES), THE_WAVE)
 
 
 def wave_layout(window: Window) -> Pcm | Compressed:
     """From a wave's header, where its samples lie, so that a part can be read alone."""
+    if format_of(window.view) is formats.WAV:
+        return wav.layout(window)
     if marker_of(window) is not AUDIO:
         return _file(window)
     start, length = wrapped(window, len(AUDIO.prefix), THE_WAVE)
-    inner = Window(window.view[start:length], length - start, True, window.limit)
-    if flac.OTHER_FORMATS.match(inner.view):
-        return Compressed(start, length, None)
-    need(window, min(start + 4, length), THE_WAVE)
     cut = DataError("the audio file inside the entry is cut short")
     try:
-        file = _file(inner)
+        file = _file(Window(window.view[start:length], length - start, True, window.limit))
     except Incomplete as incomplete:
         needed = start + incomplete.needed
         raise (Incomplete(needed, THE_WAVE) if needed <= length else cut) from None
@@ -70,48 +54,99 @@ def wave_layout(window: Window) -> Pcm | Compressed:
     return file._replace(start=start + file.start, length=length)
 
 
-def is_wave(view: memoryview) -> bool:
-    """Whether a file that begins so is audio."""
-    marker = marker_in(view)
-    return marker.kind == "wave" if marker else bool(wav.OPENING.match(view))
+def wave_info(file: Pcm | Sound) -> Packed:
+    big_endian = isinstance(file, Pcm) and file.big_endian
+    return Packed(
+        E.AUDIO_INFO, file.samples, file.channels, AUDIO_INFO.pack(file.rate, file.width, big_endian)
+    )
 
 
-def _describe(window: Window) -> tuple[Head, bytes]:
-    """A wave's head and its AUDIO_INFO. Only a compressed file that does not give its length is decoded."""
-    file = wave_layout(window)
-    if isinstance(file, Pcm):
-        head = Head(file.encoding, file.samples, file.channels, file.length)
-        return head, AUDIO_INFO.pack(file.rate, file.width, file.big_endian)
-    info = file.info
-    if info and info.samples:
-        encoding = E.AUDIO_INT16 if info.bits == 16 else E.AUDIO_FLOAT32
-        head = Head(encoding, info.samples, info.channels, file.length)
-        return head, AUDIO_INFO.pack(info.rate, info.width, 0)
-    value = file.decode(window)
-    head = Head(value.encoding, value.rows, value.cols, file.length)
-    return head, AUDIO_INFO.pack(sample_rate(value), info.width if info else 4, 0)
+def _file(window: Window) -> Pcm | Compressed:
+    need_opening(window)
+    start = _after_tags(window)
+    format = format_of(window.view[start:])
+    if format is formats.WAV and not start:
+        return wav.layout(window)
+    if format is formats.SPHERE and not start:
+        return sphere.layout(window)
+    if format is None or format in (formats.WAV, formats.SPHERE):
+        marker = marker_of(window)
+        raise mismatch(marker, "wave") if marker else misread("no audio format that kio knows", "wave")
+    if format in formats.UNSUPPORTED:
+        raise DataError(
+            f"the file is {format.name}, which kio does not read. Convert it to FLAC, or list it as a pipe: "
+            "ffmpeg -v error -i FILE -f wav - |"
+        )
+    if not window.alone:
+        raise DataError(
+            f"a bare {format.name} file cannot be an entry of an archive. "
+            "List it in an scp as a file of its own"
+        )
+    if window.left is None:
+        raise Incomplete(len(window.view) + 1, THE_WAVE)
+    sound = None
+    if format is formats.FLAC:
+        need(window, start + flac.STREAM_INFO_END, THE_WAVE)
+        stated = flac.stream_info(window.view[start:]).sound
+        sound = stated if stated.samples else None
+    return Compressed(format, start, window.left - start, window.left, sound, window.piped)
+
+
+def _after_tags(window: Window) -> int:
+    """Where a file starts, after any ID3v2 tags and the zeros that some taggers leave behind them."""
+    start = 0
+    while length := tag_length(window.view[start:]):
+        need(window, start + length + 1, THE_WAVE)
+        padding = _PADDING.match(window.view, start + length)
+        assert padding
+        start = padding.end()
+        need_opening(window, start)
+    return start
+
+
+def _opened(layout: Compressed, window: Window) -> CompressedFile:
+    need(window, layout.length, THE_WAVE)
+    return CompressedFile(layout, window.view[layout.start : layout.start + layout.size], window.limit)
+
+
+def _describe(window: Window) -> tuple[Packed, int]:
+    """A wave's wave_info and the length of its object. Only a file that gives no length is decoded."""
+    layout = wave_layout(window)
+    if isinstance(layout, Pcm):
+        return wave_info(layout), layout.length
+    return wave_info(layout.sound or _opened(layout, window).sound), layout.length
 
 
 class WaveCodec(Codec):
     """`Head.start` is never set, because packed audio begins with its rate. See `wave_layout`."""
 
     def decode(self, window: Window) -> tuple[Packed, int]:
-        file = wave_layout(window)
-        if not isinstance(file, Pcm):
-            return file.decode(window), file.length
-        need(window, file.length, THE_WAVE)
-        bounds = Bounds.whole(file.samples, file.channels)
-        start, stop = file.span(bounds)
-        return file.value(window.view[start:stop], bounds), file.length
+        layout = wave_layout(window)
+        if not isinstance(layout, Pcm):
+            return _opened(layout, window).whole(), layout.length
+        need(window, layout.length, THE_WAVE)
+        bounds = Bounds.whole(layout.samples, layout.channels)
+        start, stop = layout.span(bounds)
+        return layout.value(window.view[start:stop], bounds), layout.length
 
     def measure(self, window: Window) -> Head:
-        return _describe(window)[0]
+        info, length = _describe(window)
+        return Head(E.NONE, info.rows, info.cols, length)
 
     def _binary(self, value: Packed) -> list[Buffer]:
-        return wav.encode(value)
+        if value.encoding != E.AUDIO_FILE:
+            return wav.encode(value)
+        try:
+            _, _, file = stored_file(value)
+            head = self.measure(Window(file, len(file), alone=True))
+        except (DataError, Incomplete):
+            raise malformed(self.kind, "its file is cut or damaged") from None
+        if (head.rows, head.cols) != (value.rows, value.cols) or format_of(file) is None:
+            raise malformed(self.kind, f"its file does not hold {value.rows:,} x {value.cols:,} samples")
+        size_bytes = (len(file).bit_length() + 7) // 8
+        return [AUDIO.prefix + bytes([size_bytes]) + len(file).to_bytes(size_bytes, "little"), file]
 
 
 class WaveInfoCodec(Codec):
     def decode(self, window: Window) -> tuple[Packed, int]:
-        head, info = _describe(window)
-        return Packed(E.AUDIO_INFO, head.rows, head.cols, info), head.length
+        return _describe(window)

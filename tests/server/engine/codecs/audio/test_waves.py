@@ -16,6 +16,7 @@ from kio_server.engine.codecs import (
     Window,
     codec_for,
     crop,
+    decoded_in_full,
     plain,
     sample_rate,
     wave_layout,
@@ -40,7 +41,7 @@ def case(name):
 
 
 def samples(value):
-    return np.frombuffer(plain(value).data, "<f4", offset=4).reshape(value.rows, value.cols)
+    return np.frombuffer(plain(decoded_in_full(value)).data, "<f4", offset=4).reshape(value.rows, value.cols)
 
 
 def sound(format, subtype, endian="FILE", data=NOISE[:21]):
@@ -81,7 +82,7 @@ def test_the_forms_of_wav(name, encoding, expected):
     value = every_way("wave", case(name), trailers=[b"next RIFF"])
     assert (value.encoding, sample_rate(value)) == (encoding, 8000)
     np.testing.assert_equal(samples(value), expected)
-    assert_cuts_are_incomplete("wave", case(name), alone=True)
+    assert_cuts_are_incomplete("wave", case(name), alone="trailing" not in name)
 
 
 @pytest.mark.parametrize(
@@ -159,8 +160,8 @@ def test_an_odd_chunk_without_its_pad_byte():
         (patched(case("wav-damaged/no_samples"), 4, 48) + b"LIST\4\0\0\0INFO", "no samples"),
         (patched(PLAIN, 24, 16000), "disagree"),
         (PLAIN.replace(b"fmt ", b"junk"), "no format chunk"),
-        (sound("WAV", "MS_ADPCM"), "format 0x2"),
-        (sound("NIST", "PCM_16").replace(b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00"), "sph2pipe"),
+        (PLAIN[:20] + b"\x55" + PLAIN[21:], "holds MP3"),
+        (sound("NIST", "PCM_16").replace(b"-s3 pcm", b"-s27 ulaw,embedded-shorten-v2.00"), "sph2pipe"),
         (sound("NIST", "PCM_16").replace(b"sample_rate", b"sample_rote"), "sample_rate"),
         (audio_entry(PLAIN[:-2]), "cut short"),
         (audio_entry(PLAIN[:20]), "cut short"),
@@ -188,11 +189,11 @@ def test_flac(subtype):
     file = sound("FLAC", subtype, data=NOISE)
     for stored, alone in ((file, True), (without_totals(file), True), (audio_entry(file), False)):
         value, length = decode("wave", stored, alone)
-        assert (value.encoding == E.AUDIO_INT16) == (subtype == "PCM_16")
+        assert (decoded_in_full(value).encoding == E.AUDIO_INT16) == (subtype == "PCM_16")
         np.testing.assert_equal(samples(value), as_soundfile_reads(file))
-        assert codec_for("wave").measure(whole(stored, alone)) == (*value[:3], length, None)
+        assert codec_for("wave").measure(whole(stored, alone)) == (E.NONE, *value[1:3], length, None)
         assert length == len(stored)
-        assert wave_layout(whole(stored, alone)).info.rate == 8000
+        assert sample_rate(value) == 8000
         with pytest.raises(LimitError):
             codec_for("wave").decode(whole(stored, alone, limit=20_000))
     with pytest.raises(DataError, match="cannot be an entry of an archive"):
@@ -205,10 +206,10 @@ def test_a_cut_or_damaged_flac_is_an_error(totals):
     file = file if totals else without_totals(file)
     for size in [*range(0, len(file), 997), len(file) - 2, len(file) - 1]:
         with pytest.raises((DataError, Incomplete)):
-            decode("wave", file[:size], alone=True)
+            samples(decode("wave", file[:size], alone=True)[0])
     for offset in (1000, 20_000, len(file) - 9):
         with pytest.raises(DataError):
-            decode("wave", patched(file, offset, 7), alone=True)
+            samples(decode("wave", patched(file, offset, 7), alone=True)[0])
 
 
 @pytest.mark.parametrize("format", ["wav", "flac", "nist", "aiff"])
@@ -224,8 +225,8 @@ def test_kaldiios_audio_entries(tmp_path, format):
 
 @pytest.mark.filterwarnings("error")
 def test_a_damaged_aiff_prints_nothing():
-    stored = sound("AIFF", "PCM_16").replace(b"SSND", b"\0SND")
-    with pytest.raises(DataError, match="cut or damaged"):
+    stored = sound("AIFF", "PCM_16").replace(b"COMM", b"\0OMM")
+    with pytest.raises(DataError, match="damaged"):
         decode("wave", audio_entry(stored))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from kio_client.core.backend import Detail, OpenTable, Part, Rows
+from kio_client.core.backend import Detail, OpenTable, Part, Rows, content_hash
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError, KioError
 from kio_client.core.keys import quoted
@@ -68,12 +68,16 @@ class FieldTable(ABC):
     def sample_rates(self, positions: Indices) -> Indices:
         """The true rate of each entry, whose header is read once. The table must hold audio."""
         for chunk in chunks(np.unique(positions[self._rates[positions] == 0])):
-            self._rates[chunk] = rates_in(self.fetch(chunk, [Rows(0, 1)] * len(chunk)))
+            self._rates[chunk] = rates_in(self._headers(chunk))
         return self._rates[positions]
 
     @cached_property
     def _rates(self) -> Indices:
         return np.zeros(len(self.keys), np.int64)
+
+    def _headers(self, positions: Indices) -> Batch:
+        """Entries whose data begins with their sample rate."""
+        return self.fetch(positions, [Rows(0, 1)] * len(positions))
 
     @property
     def retries(self) -> int:
@@ -114,6 +118,13 @@ class StoredTable(FieldTable):
     @property
     def retries(self) -> int:
         return self._opened.retries if self._opened is not None else 0
+
+    def _headers(self, positions: Indices) -> Batch:
+        # A stored index knows the rates. Without one, a second table would run each pipe a second time.
+        if not content_hash(self._version):
+            return super()._headers(positions)
+        table = open_table([self.name], "wave_info", self._options, self._version)
+        return gathered("wave_info", table.fetch(self.keys.take(positions)))
 
     def _open(self) -> OpenTable:
         if self._opened is None:

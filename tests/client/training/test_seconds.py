@@ -7,6 +7,7 @@ import kio_client as kio
 from kio_client.training._plan import plan_epoch
 from tests.support.audio_dirs import LISTINGS, make_audio_dir, noise
 from tests.support.data_dirs import write_lines
+from tests.support.indexes import index
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -42,6 +43,13 @@ def test_seconds_are_right_at_every_rate(mixed, reach, options):
     feats = data.crop(seconds=1.2).resample(16000).fbank()
     assert feats.lengths.tolist() == [len(example["feats"]) for example in feats] == [48, 98, 118, 22]
     assert data.subset(["b"]).fbank().lengths.tolist() == [98]
+
+
+def test_a_stored_index_gives_the_rates_without_reading_audio(root, reach, fetches):
+    make_audio_dir(root, {key: noise(RATES[key], SECONDS[key]) for key in RATES})
+    index(root)
+    assert kio.Dataset(reach(root)).resample(1000).lengths.tolist() == [500, 1000, 1500, 240]
+    assert not fetches
 
 
 def test_an_unlisted_or_open_ended_utterance_has_its_own_rate(root):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import values
 from benchmarks.contenders.base import KIO, LIBRARY, Contender, TableContender
-from benchmarks.contenders.batches import STEP_SECONDS, Argsort, Batches, LibraryBatches, Planning, Training
+from benchmarks.contenders.batches import STEP_SECONDS, Argsort, Batches, LibraryBatches, Planning, Training, WithSlowReplica
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
 from benchmarks.contenders.opening import Opening
@@ -293,3 +293,10 @@ def _delay(data: Data) -> Iterator[Workload]:
             [Training(table, round_trip=delay, prefetch=False, name="prefetch=0")],
             long=True,
         )
+    yield Workload(
+        "slow-replica",
+        f"Batches of {data.compressed.count:,} utterances, with a second replica that is 100 ms away",
+        [Figure("seconds", "s", "cost", 1.3)],
+        WithSlowReplica(data.compressed, round_trip=0.1),
+        [Batches(data.compressed, name="the healthy replica alone")],
+    )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 import kio_client as kio
 from benchmarks.contenders.base import KIO, LIBRARY, Contender, Job, KioContender, Sample, TableContender
 from benchmarks.gauges import memory
-from benchmarks.servers import Server
+from benchmarks.servers import Server, kio_server
 from benchmarks.tables import Entries
 from benchmarks.values import BINS
 from kio_client.training._plan import plan_epoch
@@ -34,6 +36,16 @@ class Batches(KioContender):
 
     def expected(self) -> Entries:
         return LibraryBatches(self.table).delivered(Server())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithSlowReplica(Batches):
+    """The URL also lists a replica that is behind a proxy with a long round trip."""
+
+    @contextmanager
+    def serve(self) -> Iterator[Server]:
+        with kio_server(self.table.folder, None) as healthy, kio_server(self.table.folder, self.round_trip) as slow:
+            yield healthy._replace(address=f"{slow.address}+{healthy.address}")
 
 
 class Training(Batches):

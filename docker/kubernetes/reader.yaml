@@ -1,10 +1,11 @@
-# Describes a table through the Service. A trainer's pod needs the same URL and the same variable.
+# Opens a data dir through the Service. A trainer's pod needs the same URL and the same variable.
+# A Dataset waits a minute for the servers to start, and the Job tries again if they take longer.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: kio-reader
 spec:
-  backoffLimit: 0
+  backoffLimit: 4
   template:
     spec:
       enableServiceLinks: false
@@ -17,7 +18,8 @@ spec:
         - name: reader
           image: kio
           imagePullPolicy: IfNotPresent
-          args: [info, "scp:kio://kio/data/train/feats.scp"]
+          command: [python, -c, "import sys, kio_client as kio; print(kio.Dataset(sys.argv[1]))"]
+          args: ["kio://kio/data/train"]
           env:
             - name: KIO_TOKEN
               valueFrom:

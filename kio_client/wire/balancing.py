@@ -1,8 +1,9 @@
 """The order in which to try replicas, from how they have behaved in this process.
 
-A replica's cost is the time that a call takes there, times the calls that would then be waiting for it. The
-choice is random, so that clients spread out, and leans hard towards the cheapest. A loader hands out batches
-in order, so even one call in eight on a slow replica would set the pace.
+A replica's cost is the time that a call takes there, times the calls that would then be waiting for it.
+The time is that of its latest calls, or the age of its oldest outstanding one if that is more. The choice is
+random, so that clients spread out, and strongly favours the cheapest. A loader hands out batches in order, so
+even one call in eight on a slow replica would set the pace.
 """
 
 from __future__ import annotations
@@ -40,8 +41,8 @@ class Health:
     avoid_until: float = 0.0
     loss_seconds: float = 0.0
     """How long it took to notice the latest loss."""
-    outstanding: list[None] = field(default_factory=list)
-    """An item for each thread that is waiting for this address. Unlike a number, a list needs no lock."""
+    outstanding: list[float] = field(default_factory=list)
+    """When each thread that is waiting for this address began to wait."""
 
     @property
     def is_avoided(self) -> bool:
@@ -115,11 +116,11 @@ class Balancer:
         with closing(responses):
             while True:
                 began, outstanding = time.monotonic(), health_of(address).outstanding
-                outstanding.append(None)
+                outstanding.append(began)
                 try:
                     response = next(responses, None)
                 finally:
-                    outstanding.pop()
+                    outstanding.remove(began)
                 waited += time.monotonic() - began
                 if response is None:
                     break
@@ -138,10 +139,11 @@ class Balancer:
                 self._timings[address] = timing._replace(taken_at=now)
                 return address
         quickest = min((timing.seconds for timing in timings if timing.seconds), default=0.0)
-        costs = [
-            ((timing.seconds or quickest) + _NOISE_SECONDS) * (len(health_of(address).outstanding) + 1)
-            for address, timing in zip(addresses, timings, strict=True)
-        ]
+        costs = []
+        for address, timing in zip(addresses, timings, strict=True):
+            outstanding = health_of(address).outstanding.copy()
+            seconds = max(timing.seconds or quickest, now - min(outstanding, default=now))
+            costs.append((seconds + _NOISE_SECONDS) * (len(outstanding) + 1))
         return _chance.choices(addresses, [cost**-_PREFERENCE for cost in costs])[0]
 
 

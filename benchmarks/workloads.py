@@ -9,7 +9,15 @@ from pathlib import Path
 
 from benchmarks import values
 from benchmarks.contenders.base import KIO, LIBRARY, Contender, TableContender
-from benchmarks.contenders.batches import STEP_SECONDS, Argsort, Batches, LibraryBatches, Planning, Training, WithSlowReplica
+from benchmarks.contenders.batches import (
+    STEP_SECONDS,
+    Argsort,
+    Batches,
+    LibraryBatches,
+    Planning,
+    Training,
+    WithSlowReplica,
+)
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
 from benchmarks.contenders.opening import Opening

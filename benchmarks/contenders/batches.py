@@ -44,7 +44,10 @@ class WithSlowReplica(Batches):
 
     @contextmanager
     def serve(self) -> Iterator[Server]:
-        with kio_server(self.table.folder, None) as healthy, kio_server(self.table.folder, self.round_trip) as slow:
+        with (
+            kio_server(self.table.folder, None) as healthy,
+            kio_server(self.table.folder, self.round_trip) as slow,
+        ):
             yield healthy._replace(address=f"{slow.address}+{healthy.address}")
 
 

@@ -16,6 +16,7 @@ from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
 from kio_client.training._chain import StageChain
 from kio_client.training._plan import Plan, plan_epoch
+from kio_client.training._rank_check import END_KEYS, RankCheck
 
 STATE_VERSION = 1
 TOKENS = "tokens"
@@ -73,6 +74,8 @@ class Schedule:
         """Where the pass under way began, or where the next one will."""
         self._pass: object = None
         """The pass under way. An older pass that is still being iterated may not move the cursor."""
+        end_keys = chain.corpus.keys.take(np.concatenate([rows[:END_KEYS], rows[-END_KEYS:]]))
+        self._rank_check = RankCheck(self.state_dict(), self.world_size, end_keys)
 
     def __len__(self) -> int:
         return self._plan().steps_left(self._start, self.world_size)
@@ -84,6 +87,7 @@ class Schedule:
 
     def begin(self) -> Pass:
         """A pass from the start of the epoch, or from a loaded state that no pass has moved on from."""
+        self._rank_check.at_start()
         self._seek(self.epoch, self._start if self._resuming else 0)
         self._pass = current = Pass(self, self._plan())
         return current
@@ -179,6 +183,7 @@ class Pass:
             yield Step(schedule.rows[plan.order[start:stop]], self._epoch, cursor)
 
     def consume(self, step: Step) -> None:
+        self._schedule._rank_check.at_step()
         if self._schedule._pass is self:
             self._schedule.cursor = step.cursor
 

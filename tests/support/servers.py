@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,11 @@ KIO = [sys.executable, "-m", "kio_server.cli"]
 def run_kio(*arguments, **options):
     """Runs the `kio` command to its end. Its output is bytes."""
     return subprocess.run([*KIO, *map(str, arguments)], capture_output=True, timeout=120, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Server:

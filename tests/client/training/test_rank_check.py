@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.archives import matrices, write_table
+from tests.support.servers import free_port
 
 pytestmark = pytest.mark.heavy
 
@@ -88,7 +89,7 @@ def test_ranks_with_different_data_get_an_error_and_no_others_do(shared_server, 
     for name, table in tables.items():
         write_table(root / f"{name}.ark", table)
     (root / "job.py").write_text(JOB)
-    launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job = [root / "job.py", f"{shared_server.url}/{root.name}", root]
     subprocess.run([sys.executable, "-m", "torch.distributed.run", *launch, *job], check=True, timeout=170)
     for rank in range(2):

@@ -19,6 +19,7 @@ from kio_client.core import threads
 from kio_client.wire.remote import RemoteTable
 from tests.support.archives import assert_same, matrices, write_table
 from tests.support.proxies import Proxy
+from tests.support.servers import free_port
 
 TABLE = matrices(200)
 KEY = "utt00007"
@@ -42,11 +43,6 @@ def called(monkeypatch):
 
     monkeypatch.setattr(RemoteTable, "_get", noted)
     return addresses
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize("prefetch", [0, 8])

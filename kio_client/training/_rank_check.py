@@ -96,8 +96,8 @@ class RankCheck:
         part = next(name for name, ours, theirs in pairs if ours != theirs)
         return DataError(
             f"rank {rank} and rank {other.rank} share one plan, but their datasets differ in the {part}. "
-            f"They have {self._data[0]:,} and {other.data[0]:,} utterances. Did one of them open a stale copy? "
-            "A loader for one rank alone needs world_size=1"
+            f"They have {self._data[0]:,} and {other.data[0]:,} utterances. "
+            "Did one of them open a stale copy? A loader for one rank alone needs world_size=1"
         )
 
 

@@ -1,9 +1,9 @@
 """The order in which to try replicas, from how they have behaved in this process.
 
-A replica's cost is the time that a call takes there, times the calls that would then be waiting for it.
-The time is that of its latest calls, or the age of its oldest outstanding one if that is more. The choice is
-random, so that clients spread out, and strongly favours the cheapest. A loader hands out batches in order, so
-even one call in eight on a slow replica would set the pace.
+The choice is random, so that clients spread out. A replica's share falls with the number of calls that are
+outstanding there, and steeply with its time: that of its latest calls, or the age of its oldest outstanding
+one if that is more. A loader hands out batches in order, so even one call in eight on a slow replica would
+set the pace.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _COSTLY_LOSS_SECONDS = 0.4
 _NOISE_SECONDS = 0.002
 """This is added to each time, since smaller differences come from the scheduler and not from the replica."""
 _PREFERENCE = 3
-"""A replica's share falls with this power of its cost. A slower replica then adds 12% at most."""
+"""A replica's share falls with this power of its time. A slower replica then adds 12% to the mean at most."""
 _STALE_AFTER = 50
 """A replica that had no call for this many times its own time gets one, to see whether it has recovered."""
 _OTHER_DATA_SECONDS = 30.0
@@ -139,12 +139,12 @@ class Balancer:
                 self._timings[address] = timing._replace(taken_at=now)
                 return address
         quickest = min((timing.seconds for timing in timings if timing.seconds), default=0.0)
-        costs = []
+        weights = []
         for address, timing in zip(addresses, timings, strict=True):
             outstanding = health_of(address).outstanding.copy()
             seconds = max(timing.seconds or quickest, now - min(outstanding, default=now))
-            costs.append((seconds + _NOISE_SECONDS) * (len(outstanding) + 1))
-        return _chance.choices(addresses, [cost**-_PREFERENCE for cost in costs])[0]
+            weights.append((seconds + _NOISE_SECONDS) ** -_PREFERENCE / (len(outstanding) + 1))
+        return _chance.choices(addresses, weights)[0]
 
 
 def _is_frozen(health: Health) -> bool:

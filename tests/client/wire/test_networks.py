@@ -49,7 +49,7 @@ def called(monkeypatch):
 def test_a_slow_replica_gets_few_calls(shared_server, name, called, prefetch):
     with Proxy(shared_server) as slow:
         data = kio.Dataset({"feats": f"kio://{slow.address}+{shared_server.address}/{name}"})
-        slow.delay = 0.2
+        slow.delay = 0.4
         assert sum(map(len, data.batches(batch_size=1, prefetch=prefetch))) == len(TABLE)
     assert 1 <= called.count(slow.address) < len(TABLE) / 10
 

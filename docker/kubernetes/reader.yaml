@@ -8,7 +8,6 @@ spec:
   backoffLimit: 4
   template:
     spec:
-      enableServiceLinks: false
       automountServiceAccountToken: false
       restartPolicy: Never
       securityContext:

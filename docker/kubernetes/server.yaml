@@ -17,8 +17,6 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9150"
     spec:
-      # Or the Service named kio would set KIO_PORT=tcp://..., which kio takes for its own setting.
-      enableServiceLinks: false
       automountServiceAccountToken: false
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -35,10 +33,6 @@ spec:
           env:
             - {name: KIO_TOKEN_FILE, value: /etc/kio/tokens}
             - {name: KIO_WORKERS, value: "2"}
-            # For each worker. Together they stay under the memory limit below.
-            - {name: KIO_MAX_INFLIGHT_BYTES, value: 2GiB}
-            - {name: KIO_MAX_INDEX_BYTES, value: 1GiB}
-            - {name: KIO_MAX_RECORDING_BYTES, value: 256MiB}
             - {name: KIO_METRICS_PORT, value: "9150"}
             - {name: KIO_LOG_FORMAT, value: json}
           ports:
@@ -58,7 +52,7 @@ spec:
             timeoutSeconds: 10
           resources:
             requests: {cpu: "2", memory: 2Gi}
-            limits: {memory: 8Gi}
+            limits: {memory: 8Gi}  # kio's own limits on memory follow this one
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -11,8 +11,8 @@ import click
 
 from kio_client.core.errors import UsageError
 from kio_client.core.specifiers import Host
+from kio_server.cli import cgroups, terminal
 from kio_server.cli import settings as sources
-from kio_server.cli import terminal
 from kio_server.cli.settings import ServeSettings
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def serve(**flags: Any) -> None:
     Each flag is also a variable, as KIO_TOKEN_FILE is --token-file, and a key of the --config file. A flag
     wins over a variable, and a variable over the file. In a variable, `:` separates the items of a list.
     """
-    settings = sources.gather(flags, os.environ)
+    settings = sources.gather(flags, os.environ, cgroups.memory_limit())
     from kio_server.service import logs, workers
 
     logs.configure(settings.log_format, settings.log_level)
@@ -49,12 +49,12 @@ def _setup(settings: ServeSettings) -> ServerSetup:
     from kio_server.engine.storage.sites.served import ServedSite
     from kio_server.service import ports
     from kio_server.service.access import Authenticator
+    from kio_server.service.credentials.reloading import Reloading
+    from kio_server.service.credentials.tls import read_tls
     from kio_server.service.server import ServerSetup
-    from kio_server.service.tls import read_tls
-    from kio_server.service.tokens import read_tokens
 
-    tokens = read_tokens(settings.token_file) if settings.token_file else None
-    tls = read_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
+    tls_files = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+    tls = Reloading("certificates", tls_files, lambda: read_tls(*tls_files)) if any(tls_files) else None
     address = ports.resolve(Host(settings.host.strip("[]"), settings.port))
     if not address.is_loopback:
         _check_exposure(settings)
@@ -69,7 +69,7 @@ def _setup(settings: ServeSettings) -> ServerSetup:
     )
     if settings.index_dir:
         site.index_site = ServedSite(settings.index_dir)
-    authenticator = Authenticator(site, tokens)
+    authenticator = Authenticator(site, settings.token_file)
     port = ports.Port(address, shared=settings.workers > 1)
     listener = None
     if settings.metrics_port is not None:

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +23,18 @@ from kio_server.cli.setting_types import SettingType
 from kio_server.engine.limits import Limits
 
 _CONFIG_VERSION = 1
-_OTHER_VARIABLES = ("KIO_CONFIG", "KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS")
-_SERVICE_LINK = re.compile(r"KIO_(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_(TCP|UDP)\w*)=|\w+=(tcp|udp)://")
+_CLIENT_VARIABLES = ("KIO_TOKEN", "KIO_TLS_CA", "KIO_KERNELS", "KIO_CACHE_DIR", "KIO_CACHE_SIZE")
+_OTHER_VARIABLES = ("KIO_CONFIG", *_CLIENT_VARIABLES)
+_LINK_VARIABLE = re.compile(
+    r"""KIO_(\w+_)?(
+        SERVICE_(HOST=.* | PORT(_\w+)?=\d+)
+      | PORT(_START|_END)?=(tcp|udp|sctp)://.*
+      | PORT_\d+_(TCP|UDP|SCTP)(_\w+)?=.*
+      | NAME=/.+/.+
+    )""",
+    re.VERBOSE,
+)
+"""What Kubernetes sets for a Service, and Docker for a link, whose name is kio or starts with kio-."""
 
 
 def _setting(type: SettingType, default: object, help: str) -> Any:
@@ -119,8 +129,13 @@ def parameters() -> list[click.Parameter]:
     return found
 
 
-def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> ServeSettings:
-    """Raises UsageError for a setting that is unknown or malformed, even where another overrides it."""
+def gather(
+    flags: Mapping[str, Any], environment: Mapping[str, str], memory: int | None = None
+) -> ServeSettings:
+    """Raises UsageError for a setting that is unknown or malformed, even where another overrides it.
+
+    `memory` is how many bytes all workers together may use. The limits that are not given follow it.
+    """
     config = environment.get("KIO_CONFIG", "") if flags.get("config") is None else flags["config"]
     values: dict[str, Any] = _from_file(config) if config else {}
     values |= _from_variables(environment)
@@ -129,26 +144,29 @@ def gather(flags: Mapping[str, Any], environment: Mapping[str, str]) -> ServeSet
             values[name] = setting.parsed(given if setting.is_list else [str(given)], setting.flag)
     if not values.get("root"):
         raise UsageError("name the folder to serve: kio serve ROOT, or KIO_ROOT, or `root` in --config")
-    limits = Limits(**{each.name: values.pop(each.name) for each in fields(Limits) if each.name in values})
-    return ServeSettings(**values, limits=limits, config=config)
+    limits = {each.name: values.pop(each.name) for each in fields(Limits) if each.name in values}
+    defaults = Limits.within(memory // values.get("workers", 1)) if memory else Limits()
+    return ServeSettings(**values, limits=replace(defaults, **limits), config=config)
 
 
 def _from_variables(environment: Mapping[str, str]) -> dict[str, object]:
     known = {setting.variable: setting for setting in TABLE.values()}
     values = {}
     for variable, text in sorted(environment.items()):
-        if not variable.startswith("KIO_") or variable in _OTHER_VARIABLES:
+        if not variable.startswith("KIO_") or variable in _OTHER_VARIABLES or _is_link(variable, environment):
             continue
-        if _SERVICE_LINK.match(f"{variable}={text}"):
-            raise UsageError(
-                f"{variable} looks like one of the variables that Kubernetes sets for a Service named kio. "
-                "Set `enableServiceLinks: false` in the pod's spec"
-            )
         if (setting := known.get(variable)) is None:
             raise _unknown(f"the variable {variable}", variable, [*known, *_OTHER_VARIABLES])
         if text:
             values[setting.name] = setting.parsed(text.split(":") if setting.is_list else [text], variable)
     return values
+
+
+def _is_link(variable: str, environment: Mapping[str, str]) -> bool:
+    """Docker also passes on each variable of a linked container, as ALIAS_ENV_*, beside ALIAS_NAME."""
+    alias, passed_on, _ = variable.partition("_ENV_")
+    names = [variable, f"{alias}_NAME"] if passed_on else [variable]
+    return any(_LINK_VARIABLE.fullmatch(f"{name}={environment.get(name, '')}") for name in names)
 
 
 def _from_file(path: str) -> dict[str, object]:

@@ -9,6 +9,8 @@ from kio_client.core.errors import LimitError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
+_MEMORY_LIMITS = ("max_index_bytes", "max_inflight_bytes", "max_recording_bytes")
+
 
 def _limit(default: float, help: str) -> Any:
     return field(default=default, metadata={"help": help})
@@ -30,8 +32,18 @@ class Limits:
     max_request_keys: int = _limit(1_000_000, "In one request.")
     max_request_bytes: int = _limit(64 * MIB, "Of one message from a client.")
     max_streams: int = _limit(1024, "Calls at once. Further clients back off.")
-    max_inflight_bytes: int = _limit(8 * GIB, "Of all large entries on their way. Further clients back off.")
-    max_stall_seconds: float = _limit(10.0, "How long a silent client keeps bytes that others wait for.")
+    max_inflight_bytes: int = _limit(8 * GIB, "Of large entries and unread streams. Others back off.")
+    max_stall_seconds: float = _limit(10.0, "How long a silent client keeps what others wait for.")
+
+    @classmethod
+    def within(cls, memory: int) -> Limits:
+        """The defaults, with the limits on memory lowered in proportion until they take half of `memory`.
+
+        The other half is for the interpreter, the calls under way and the page cache.
+        """
+        defaults = {name: getattr(cls, name) for name in _MEMORY_LIMITS}
+        scale = min(memory / 2 / sum(defaults.values()), 1)
+        return cls(**{name: int(size * scale) for name, size in defaults.items()})
 
     def enforce(self, limit: str, amount: float, what: str) -> None:
         """Raises LimitError if `amount` is past the field called `limit`."""

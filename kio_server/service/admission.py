@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import grpc
@@ -14,7 +16,7 @@ from kio_client.core.errors import AccessError, KioError, MissingFileError, Miss
 from kio_server.engine.limits import Limits
 from kio_server.service import status
 from kio_server.service.access import Authenticator
-from kio_server.service.budget import Budget, Share
+from kio_server.service.budget import Budget, Share, overloaded
 from kio_server.service.calls import Call, ClientGone, Context
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ _log = logging.getLogger("kio")
 _ROUTINE = (MissingKeyError, MissingFileError, UnavailableError)
 _TICK = 0.25
 _FAILURES_LOGGED_IN_A_TICK = 25
+_MESSAGES_IN_A_STREAM = 4
+"""A waiting stream holds its message, gRPC's copy of that, the next message and the batch it is made of."""
 
 
 class Admission:
@@ -39,6 +43,10 @@ class Admission:
         """A call stays until its threads have stopped too, so that cancelling is no way around the limit."""
         self._draining = False
         self._failures = 0
+        self._turned_away = False
+        """Whether a call has been refused for lack of room since the last tick."""
+        self._left_in_grpc = 0
+        """The bytes of shed streams' last messages, which gRPC has no way to take back."""
 
     def handler(self, method: str, body: Body, unary: bool = False) -> grpc.RpcMethodHandler[bytes, bytes]:
         """Requests are handled as a stream, so that no request is read before its call is admitted."""
@@ -59,6 +67,7 @@ class Admission:
                 pass
             except Exception as failure:
                 error = status.as_kio_error(failure)
+                traceback.clear_frames(failure.__traceback__)  # or they keep buffers until the client reads
             finally:
                 if call:
                     self._finish(call)
@@ -66,11 +75,11 @@ class Admission:
                 if self._metrics:
                     self._metrics.note_end(method, seconds, error, cancelled)
                     if not unary:
-                        self._metrics.note_state(self._budget.used)
+                        self._note_state()
             if error or _log.isEnabledFor(logging.DEBUG):
                 self._report(method, context, token_line, seconds, error)
             if error:
-                await status.abort(context, error)
+                await self._abort(context, error, call.sending if call else 0)
             return response
 
         shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
@@ -84,10 +93,9 @@ class Admission:
         """Updates the metrics, stops stalled calls and resets the log's rate limit, until it is cancelled."""
         while True:
             await asyncio.sleep(_TICK)
-            if self._metrics:
-                self._metrics.note_state(self._budget.used)
-            if self._budget.waiting:
-                self._stop_stalled()
+            self._count_unread()
+            self._note_state()
+            self._shed_stalled()
             if (unlogged := self._failures - _FAILURES_LOGGED_IN_A_TICK) > 0:
                 _log.warning("%d more calls failed, too many to log", unlogged)
             self._failures = 0
@@ -104,7 +112,24 @@ class Admission:
         if self._draining:
             raise UnavailableError("the server is shutting down")
         if len(self._calls) >= (most := self._limits.max_streams):
+            self._turned_away = True
             raise UnavailableError(f"the server is at its limit of {most:,} calls (kio serve --max-streams)")
+        if self._budget.free < 0:
+            self._turned_away = True
+            raise overloaded()
+
+    async def _abort(self, context: Context, error: KioError, unsent: int) -> None:
+        """Waits until the client has read the `unsent` bytes that come before the status, or has left."""
+        self._left_in_grpc += unsent
+        try:
+            with suppress(grpc.aio.InternalError):  # the client has left
+                await status.abort(context, error)
+        finally:
+            self._left_in_grpc -= unsent
+
+    def _note_state(self) -> None:
+        if self._metrics:
+            self._metrics.note_state(self._budget.used + self._budget.unread + self._left_in_grpc)
 
     def _finish(self, call: Call) -> None:
         call.drop_context()
@@ -113,12 +138,25 @@ class Admission:
         else:
             self._calls.discard(call)
 
-    def _stop_stalled(self) -> None:
-        """A client may pause for any time, unless its call holds memory that other calls wait for."""
-        latest = time.monotonic() - self._limits.max_stall_seconds
-        for call in list(self._calls):
-            if call.share.held and call.stalled_since is not None and call.stalled_since < latest:
-                call.stop()
+    def _stalled(self, seconds: float) -> list[Call]:
+        latest = time.monotonic() - seconds
+        return [call for call in list(self._calls) if call.stalled_since and call.stalled_since < latest]
+
+    def _count_unread(self) -> None:
+        self._budget.unread = _MESSAGES_IN_A_STREAM * sum(call.sending for call in self._stalled(_TICK))
+
+    def _shed_stalled(self) -> None:
+        """A client may pause for any time, unless its call holds what other calls wait for.
+
+        A write cannot resume, so it is stopped only for the memory of a large entry.
+        """
+        if self._turned_away or self._budget.waiting:
+            for call in self._stalled(self._limits.max_stall_seconds):
+                if call.sending and call.method != "Write":
+                    call.shed()
+                elif call.share.held and self._budget.waiting:
+                    call.stop()
+        self._turned_away = False
 
     def _report(
         self, method: str, context: Context, token_line: int | None, seconds: float, error: KioError | None

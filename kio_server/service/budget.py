@@ -1,4 +1,4 @@
-"""Bytes in flight: the large entries that a worker's calls hold, kept within one budget.
+"""Bytes in flight: the large entries and the unread streams of a worker, kept within one budget.
 
 - Calls that hold no memory wait in the order in which they asked.
 - One call that holds memory and needs more may wait, at the head of the queue. Any other such call is refused
@@ -29,8 +29,15 @@ class Budget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.used = 0
+        self.unread = 0
+        """What the streams hold whose clients have paused. It is measured, and never reserved."""
         self.waiting: deque[Share] = deque()
         self.changed = threading.Condition()
+
+    @property
+    def free(self) -> int:
+        """Negative if unread streams have taken more than was left."""
+        return self.limits.max_inflight_bytes - self.used - self.unread
 
 
 class Share:
@@ -71,7 +78,7 @@ class Share:
         self.settle()
 
     def _fits(self, size: int) -> bool:
-        return self._budget.used - self.held + size <= self._budget.limits.max_inflight_bytes
+        return size - self.held <= self._budget.free
 
     def _wait(self, size: int, deadline: float) -> None:
         waiting, changed = self._budget.waiting, self._budget.changed

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from kio_client.core.errors import UnavailableError
 from kio_client.core.threads import Job
 from kio_server.engine.storage.sites.base import Site
 from kio_server.service.budget import Share, overloaded
@@ -37,7 +38,11 @@ class Call:
         """Ends unfinished work, if there is any. It runs in a thread, once the current step has stopped."""
         self.stalled_since: float | None = None
         """When the server began to wait for the client to send or read, or None if it is not waiting."""
+        self.sending = 0
+        """The size of the message that gRPC has been given, and the client has not taken."""
         self._context = context
+        self._task = asyncio.current_task()
+        self._has_sent = self._is_shed = False
         self._stopped: Future[None] | None = None
 
     async def receive(self) -> bytes | None:
@@ -48,13 +53,31 @@ class Call:
         return message if isinstance(message, bytes) else None
 
     async def send(self, message: bytes) -> None:
-        """Waits while the client does not read."""
-        self.stalled_since = time.monotonic()
+        """Waits while the client does not read. Raises UnavailableError if the call is shed meanwhile."""
         try:
+            if not self._has_sent:
+                # Left to the first write, the headers would be sent twice if that write were cancelled.
+                await self._context.send_initial_metadata(())
+                self._has_sent = True
+            self.stalled_since, self.sending = time.monotonic(), len(message)
             await self._context.write(message)
         except grpc.aio.InternalError:
             raise ClientGone from None
+        except asyncio.CancelledError:
+            if not self._is_shed:
+                raise
+        if self._is_shed:
+            raise UnavailableError(
+                "the stream was left unread while other calls waited (kio serve --max-stall-seconds)"
+            )
+        self.sending = 0
         self._resume()
+
+    def shed(self) -> None:
+        """Ends a call that waits in `send`. Its client gets what was sent, and then the error."""
+        if self._task and not self._is_shed:
+            self._is_shed = True
+            self._task.cancel()
 
     def has_metadata(self, name: str) -> bool:
         return any(each == name for each, _ in self._context.invocation_metadata() or ())

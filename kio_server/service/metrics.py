@@ -56,7 +56,7 @@ _MISMATCHES = _by("part", Counter, "kio_index_mismatches", "Reads that met data 
 _DEATHS = Counter("kio_worker_deaths", "Workers that ended and were replaced.", registry=REGISTRY)
 _WORKERS = _gauge("kio_workers", "Workers that are running.")
 _STREAMS = _gauge("kio_active_streams", "Calls under way.")
-_INFLIGHT = _gauge("kio_inflight_bytes", "What counts against --max-inflight-bytes.")
+_INFLIGHT = _gauge("kio_inflight_bytes", "Memory of large entries and of unread streams.")
 
 
 class Metrics:

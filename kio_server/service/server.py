@@ -9,6 +9,8 @@ import resource
 import signal
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,15 +23,17 @@ from kio_client.wire import messages
 from kio_server.engine.limits import Limits
 from kio_server.service.access import Authenticator
 from kio_server.service.admission import Admission
+from kio_server.service.credentials.reloading import Reloading
+from kio_server.service.credentials.tls import Tls, server_credentials
 from kio_server.service.ports import Port
 from kio_server.service.reflection import reflection_handler
 from kio_server.service.servicer import Servicer
-from kio_server.service.tls import Tls
 
 if TYPE_CHECKING:
     from kio_server.service.metrics import Metrics
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+REFRESH_SECONDS = 0.5
 
 _log = logging.getLogger("kio")
 _OPTIONS = [
@@ -52,9 +56,15 @@ class ServerSetup(NamedTuple):
     authenticator: Authenticator
     limits: Limits
     port: Port
-    tls: Tls | None
+    tls: Reloading[Tls] | None
     metrics_listener: socket.socket | None
     drain_seconds: float
+
+    def refresh(self) -> None:
+        """Takes up changed tokens and certificates. Call it every REFRESH_SECONDS."""
+        self.authenticator.refresh()
+        if self.tls:
+            self.tls.refresh()
 
 
 async def serve(setup: ServerSetup, metrics: Metrics | None, on_ready: Callable[[], object]) -> None:
@@ -70,6 +80,7 @@ async def serve(setup: ServerSetup, metrics: Metrics | None, on_ready: Callable[
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     if metrics:
         metrics.start_worker()
+    threading.Thread(target=_keep_refreshing, args=(setup,), name="kio-refresh", daemon=True).start()
     watch = asyncio.create_task(admission.watch())
     await server.start()
     on_ready()
@@ -85,6 +96,13 @@ async def serve(setup: ServerSetup, metrics: Metrics | None, on_ready: Callable[
     watch.cancel()
 
 
+def _keep_refreshing(setup: ServerSetup) -> None:
+    """Runs in a thread, since the files may be on a slow disk."""
+    while True:
+        time.sleep(REFRESH_SECONDS)
+        setup.refresh()
+
+
 def _grpc_server(setup: ServerSetup, handlers: list[grpc.GenericRpcHandler]) -> grpc.aio.Server:
     options = [
         *_OPTIONS,
@@ -95,7 +113,7 @@ def _grpc_server(setup: ServerSetup, handlers: list[grpc.GenericRpcHandler]) -> 
     setup.port.release()
     try:
         if setup.tls:
-            server.add_secure_port(address, setup.tls.credentials())
+            server.add_secure_port(address, server_credentials(setup.tls))
         else:
             server.add_insecure_port(address)
     except RuntimeError:

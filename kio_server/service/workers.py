@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from kio_client.core.errors import KioError
-from kio_server.service.server import STOP_SIGNALS, ServerSetup, serve
+from kio_server.service.server import REFRESH_SECONDS, STOP_SIGNALS, ServerSetup, serve
 
 if TYPE_CHECKING:
     from kio_server.service.metrics import Metrics
@@ -82,9 +82,13 @@ class _Parent:
     def run(self, on_ready: Callable[[], None]) -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, self._note_stop)
-        announced = False
+        announced, refreshed = False, time.monotonic()
         try:
             while not self._stopping:
+                # A new worker inherits the parent's tokens, and must not bring revoked ones back.
+                if time.monotonic() > refreshed + REFRESH_SECONDS:
+                    self._setup.refresh()
+                    refreshed = time.monotonic()
                 for worker in self._workers:
                     if not worker.pid and time.monotonic() > worker.started + _SHORTEST_LIFE:
                         self._start(worker)

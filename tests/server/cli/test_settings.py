@@ -73,16 +73,42 @@ def test_sizes(settings, text, size):
 
 def test_the_clients_variables_are_known(settings):
     assert settings(KIO_TOKEN="t", KIO_TLS_CA="ca", KIO_KERNELS="numpy") == settings()
+    assert settings(KIO_CACHE_DIR="cache", KIO_CACHE_SIZE="1GiB") == settings()
     with pytest.raises(kio.UsageError, match="KIO_NO_SKIPS is no setting"):
         settings(KIO_NO_SKIPS="1")
+
+
+LINKS = {
+    f"{service}_{name}": value
+    for service in ("KIO", "KIO_METRICS", "KIO_ENV_2")
+    for name, value in {
+        "SERVICE_HOST": "127.0.0.1",
+        "SERVICE_PORT": "7150",
+        "SERVICE_PORT_GRPC": "7150",
+        "PORT": "tcp://127.0.0.1:7150",
+        "PORT_7150_TCP": "tcp://127.0.0.1:7150",
+        "PORT_7150_TCP_ADDR": "127.0.0.1",
+        "PORT_7150_TCP_PORT": "7150",
+        "PORT_7150_SCTP_PROTO": "sctp",
+        "NAME": "/trainer/kio",
+        "ENV_KIO_INSECURE": "true",
+    }.items()
+}
+
+
+def test_the_variables_of_services_and_links_are_ignored(settings):
+    assert settings(**LINKS) == settings()
+    assert settings(toml="port = 1", **LINKS).port == 1
 
 
 @pytest.mark.parametrize(
     ("given", "message"),
     [
         ({"KIO_TOKENFILE": "x"}, "KIO_TOKENFILE is no setting.*Did you mean KIO_TOKEN_FILE"),
-        ({"KIO_PORT": "tcp://10.0.0.1:7150"}, "enableServiceLinks: false"),
-        ({"KIO_SERVICE_HOST": "10.0.0.1"}, "enableServiceLinks: false"),
+        ({"KIO_TLS_CLIENTCA": "tcp://10.0.0.1:7150"}, "KIO_TLS_CLIENTCA is no setting"),
+        ({"KIO_ENV_TOKEN_FILE": "tokens"}, "KIO_ENV_TOKEN_FILE is no setting"),
+        ({"KIO_SERVICE_TOKEN_FILE": "tokens"}, "KIO_SERVICE_TOKEN_FILE is no setting"),
+        ({"KIO_NAME": "data1"}, "KIO_NAME is no setting"),
         ({"KIO_PORT": "65536"}, "KIO_PORT: '65536' is not a port"),
         ({"KIO_WORKERS": "0"}, "1 or more"),
         ({"KIO_INSECURE": "maybe"}, "true or false"),
@@ -112,7 +138,7 @@ def test_a_server_takes_all_three(serve, tmp_path):
     write_table(tmp_path / "x.ark", matrices(3))
     (tmp_path / "tokens").write_text("sesame")
     (tmp_path / "kio.toml").write_text("token-file = 'tokens'\nmax-request-keys = 1\nport = 1")
-    server = serve(tmp_path, "--config", tmp_path / "kio.toml", env={"KIO_MAX_REQUEST_KEYS": "2"})
+    server = serve(tmp_path, "--config", tmp_path / "kio.toml", env={"KIO_MAX_REQUEST_KEYS": "2", **LINKS})
     with pytest.raises(kio.AccessError):
         kio.open(f"{server.url}/x.ark")
     table = kio.open(f"{server.url}/x.ark", options=kio.Options(token="sesame"))

@@ -3,8 +3,8 @@
 import pytest
 
 import kio_client as kio
-from kio_server.service.tls import read_tls
-from kio_server.service.tokens import digest_of, read_tokens
+from kio_server.service.credentials.tls import read_tls
+from kio_server.service.credentials.tokens import digest_of, read_tokens
 from tests.support.certificates import Authority
 
 TOKENS = "# the team\nversion = 1\n\n  a#1=  \nb\tread-write # Ann's\nc prefix=x ro prefix='y z'"

@@ -48,31 +48,48 @@ FLOATS = np.arange(7 * MIB, dtype=np.float32).reshape(-1, 128)
 """Two of these do not fit in flight."""
 
 
-@pytest.fixture(scope="module")
-def capped(tmp_path_factory):
+def start_capped(tmp_path_factory, limits):
     root = tmp_path_factory.mktemp("capped")
     write_table(root / "small.ark", matrices(3))
     write_table(root / "large.ark", {"large": FLOATS})
     (root / "large.scp").write_text("".join(f"utt{i} large.ark:6\n" for i in range(3)))
-    flags = [word for name, value in LIMITS.items() for word in (f"--max-{name}", value)]
-    server = Server(
+    flags = [word for name, value in limits.items() for word in (f"--max-{name}", value)]
+    return Server(
         root,
         *("--writable", "out", "--allow-command", "yes", "--allow-command", "sleep"),
         *("--metrics-port", 0, *flags),
         prefix=["sh", "-c", f'ulimit -d {CAP >> 10} && exec "$@"', "sh"],
         env={"OPENBLAS_NUM_THREADS": "1"},
     )
+
+
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    server = start_capped(tmp_path_factory, LIMITS)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def patient(tmp_path_factory):
+    """For tests in which no time limit is meant to be reached, however busy the machine is."""
+    server = start_capped(tmp_path_factory, LIMITS | {"stall-seconds": 600, "command-seconds": 600})
     yield server
     server.stop()
 
 
 @pytest.fixture
-def server(capped):
+def server(request):
+    """A capped server, which must be well after the test."""
+    capped = request.getfixturevalue(getattr(request, "param", "capped"))
     yield capped
     assert_same(kio.read(f"{capped.url}/small.ark"), matrices(3))
     eventually(lambda: (now := scrape(capped))["kio_active_streams"] == now["kio_inflight_bytes"] == 0)
     status = Path(f"/proc/{capped.process.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10 < PEAK
+
+
+with_no_time_limits = pytest.mark.parametrize("server", ["patient"], indirect=True)
 
 
 def sparse(head, size):
@@ -160,7 +177,16 @@ PAST = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.heavy] * name.endswith("gz")) for name in PAST]
+    ("server", "name"),
+    [
+        pytest.param(
+            "capped" if limit == "command-seconds" else "patient",
+            name,
+            marks=[pytest.mark.heavy] * name.endswith("gz"),
+        )
+        for name, (limit, *_) in PAST.items()
+    ],
+    indirect=["server"],
 )
 def test_an_input_past_a_limit(server, name):
     limit, make, *attempts = PAST[name]
@@ -248,8 +274,9 @@ def test_past_the_limit_on_streams_clients_back_off_and_finish(server):
 
 
 @pytest.mark.heavy
+@with_no_time_limits
 def test_past_the_limit_on_commands_calls_wait(server):
-    (server.root / "turns.scp").write_text("k sleep 0.1 |\n")
+    (server.root / "turns.scp").write_text("k sleep 0.3 |\n")
     most = 0
     with ThreadPoolExecutor(8) as pool:
         reads = [pool.submit(dict, kio.read(f"{server.url}/turns.scp", "token_vector")) for _ in range(8)]
@@ -262,6 +289,7 @@ def test_past_the_limit_on_commands_calls_wait(server):
 
 
 @pytest.mark.heavy
+@with_no_time_limits
 def test_readers_and_writers_of_large_entries_take_turns(server):
     def read(_):
         return [np.array_equal(value, FLOATS) for _, value in kio.read(f"{server.url}/large.scp")]
@@ -349,6 +377,7 @@ def test_a_long_first_call_is_tried_again_when_its_server_dies(slow):
     server, brake = slow
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(kio.open, f"{server.url}/slow.ark", options=kio.Options(connect_timeout=5))
+        eventually(lambda: scrape(server)["kio_active_streams"] == 1)
         assert not wait([opening], 5.5).done
         server.stop()
         brake.unlink()

@@ -57,7 +57,7 @@ def test_workers_share_a_port_are_replaced_and_die_with_their_parent(serve, root
         "kio_cache_hits_total tables": 38,
         "kio_workers": 2,
     }
-    assert scrape(server).items() >= totals.items()
+    eventually(lambda: scrape(server).items() >= totals.items())
 
     with connect(server) as channel:
         stalled = call(

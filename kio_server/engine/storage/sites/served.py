@@ -27,6 +27,7 @@ from kio_server.engine.storage.sites.confinement import (
     resolve,
     status_beneath,
 )
+from kio_server.engine.storage.sites.secret_files import SecretFiles
 from kio_server.engine.storage.sources import Input, Source, Status, Stream
 
 _LONGEST_PATH, _DEEPEST_PATH = 4096, 128
@@ -59,7 +60,7 @@ class ServedSite(Site):
             for old, new in (maps or {}).items()
         }
         self._readable = (self.root, *map(_existing_folder, also))
-        self._secrets = {os.path.realpath(to_bytes(name)) for name in secrets}
+        self.secrets = SecretFiles(secrets)
         self._prefixes: tuple[bytes, ...] | None = None
         self._uploads = tuple(map(self._writable_folder, writable))
         self._may_write = True
@@ -126,7 +127,7 @@ class ServedSite(Site):
         descriptor = open_beneath(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             names = map(os.fsencode, os.listdir(descriptor))
-            return [to_text(name) for name in names if os.path.join(path, name) not in self._secrets]
+            return [to_text(name) for name in names if os.path.join(path, name) not in self.secrets]
         finally:
             os.close(descriptor)
 
@@ -195,7 +196,7 @@ class ServedSite(Site):
                 f"{name} leads outside the served folders; kio serve --also DIR would allow it, "
                 "or --map OLD=NEW if the data has moved"
             )
-        if real in self._secrets:
+        if real in self.secrets:
             raise AccessError(f"{name} is one of the server's own files, and is not served")
         return real
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 import grpc
 
 from kio_client.core.errors import UsageError, from_os_error
+from kio_server.service.credentials.reloading import Reloading
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,25 @@ class Tls:
     key: bytes = field(repr=False)
     client_authorities: bytes | None
 
-    def credentials(self) -> grpc.ServerCredentials:
-        mutual = self.client_authorities is not None
-        return grpc.ssl_server_credentials([(self.key, self.chain)], self.client_authorities, mutual)
+    def configuration(self) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(self.key, self.chain)], self.client_authorities)
 
 
-def read_tls(cert: str, key: str, client_ca: str) -> Tls | None:
-    """None if no file is named. Raises UsageError for files that cannot work."""
-    if not (cert or key or client_ca):
-        return None
+def server_credentials(tls: Reloading[Tls]) -> grpc.ServerCredentials:
+    """Gives each new connection the certificates that are current."""
+    in_use = tls.current
+
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        before, in_use = in_use, tls.current
+        return None if in_use is before else in_use.configuration()
+
+    mutual = in_use.client_authorities is not None
+    return grpc.dynamic_ssl_server_credentials(in_use.configuration(), if_changed, mutual)  # type: ignore[arg-type]
+
+
+def read_tls(cert: str, key: str, client_ca: str) -> Tls:
+    """Raises UsageError for files that cannot work."""
     if not (cert and key):
         raise UsageError("TLS needs both --tls-cert and --tls-key (KIO_TLS_CERT and KIO_TLS_KEY)")
     authorities = _certificates("--tls-client-ca", client_ca) if client_ca else None

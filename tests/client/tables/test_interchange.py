@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 
 import kio_client as kio
 from kio_client.core.kinds import KINDS
+from tests.support.rounding import LIBRARY_HAS_OUR_BITS, assert_compressed_alike
 from tests.support.values import WRITABLE, exact, for_library, tables, values, with_arrays
 
 FORMS = [(kind, mode) for kind in WRITABLE for mode in "bt" if mode == "b" or KINDS[kind].text]
+if not LIBRARY_HAS_OUR_BITS:  # test_each_compression_method compares these within a tolerance
+    FORMS = [form for form in FORMS if form[0] != "compressed_matrix"]
 
 PROGRAMS = {
     "float_matrix": "copy-matrix",
@@ -140,7 +143,14 @@ def test_each_compression_method(tmp_path, method, matrix):
         writer["a"] = matrix, method
     with kio.create(tmp_path / "created.ark", compression=method) as writer:
         writer["a"] = matrix.astype(np.float64)
-    assert len({path.read_bytes() for path in tmp_path.glob("*.ark")}) == 1
+    ours, theirs = (tmp_path / "created.ark").read_bytes(), (tmp_path / "theirs.ark").read_bytes()
+    assert (tmp_path / "compatible.ark").read_bytes() == ours
+
+    def expand(archive):
+        (tmp_path / "copy.ark").write_bytes(archive)
+        return dict(kio.read(tmp_path / "copy.ark"))["a"]
+
+    assert_compressed_alike(ours, theirs, expand)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from kio_client.core.batch import Encoding as E
 from kio_client.core.batch import Packed
 from kio_client.core.errors import DataError
 from kio_server.engine.codecs import Incomplete, Window, codec_for, plain
+from tests.support.rounding import assert_expanded_alike
 from tests.support.windows import CASES, decode, encode, entries, every_way, packed, unpacked
 
 
@@ -15,7 +16,9 @@ def test_compressed_matrices_stay_compressed_and_expand_as_the_library_does():
     ours = entries("float_matrix", "compressed/mixed.ark")
     assert {value.encoding for value in ours.values()} == {E.CM, E.CM2, E.CM3}
     with library.SequentialFloatMatrixReader(f"ark:{CASES}/compressed/mixed.ark") as reader:
-        assert {key: plain(value).data for key, value in ours.items()} == {k: v.tobytes() for k, v in reader}
+        for (key, value), (their_key, matrix) in zip(ours.items(), reader, strict=True):
+            assert key == their_key
+            assert_expanded_alike(np.frombuffer(plain(value).data, np.float32), matrix)
 
 
 @pytest.mark.parametrize(

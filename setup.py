@@ -1,13 +1,15 @@
 """Builds the C kernels. They are optional: with no compiler, kio runs on their numpy twins."""
 
 import sys
+import sysconfig
 from glob import glob
 
 import numpy
 from setuptools import Extension, setup
 
-# The stable ABI has the buffer protocol from 3.11 on, so 3.10 gets a build of its own.
-ABI3 = sys.version_info >= (3, 11)
+# The stable ABI has the buffer protocol from 3.11 on, so 3.10 gets a build of its own. So does
+# free-threaded Python, whose objects have another layout.
+ABI3 = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 SHARED = "kio_client/kernels/c"  # both extensions include kernels.h from here
 

@@ -18,6 +18,17 @@
 #error "The kernels need a little-endian 64-bit machine. Elsewhere kio runs on their numpy twins."
 #endif
 
+/* These objects are immortal from Python 3.12 on, so its macros return them with no new reference, even in a
+ * build for the stable ABI of 3.11. Such a build would make 3.11 free None, and abort. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#define Py_RETURN_TRUE return Py_NewRef(Py_True)
+#define Py_RETURN_FALSE return Py_NewRef(Py_False)
+#define Py_RETURN_NOTIMPLEMENTED return Py_NewRef(Py_NotImplemented)
+
 /* As in tables.proto. */
 typedef enum {
     FLOAT32 = 1,
@@ -52,7 +63,7 @@ static inline bool is_digit(uint8_t c) { return c >= '0' && c <= '9'; }
 
 /* An AVX2 function may be called only if `avx2` is set. All that it calls is compiled into it, so one that
  * merely calls portable code is that code on wider vectors. */
-extern bool avx2;
+extern bool avx2, avx512;
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2,fma"), flatten))
 #else

@@ -31,6 +31,7 @@ _TICK = 0.25
 _FAILURES_LOGGED_IN_A_TICK = 25
 _MESSAGES_IN_A_STREAM = 4
 """A waiting stream holds its message, gRPC's copy of that, the next message and the batch it is made of."""
+_MESSAGES_IN_A_SHED_STREAM = 2
 
 
 class Admission:
@@ -79,7 +80,7 @@ class Admission:
             if error or _log.isEnabledFor(logging.DEBUG):
                 self._report(method, context, token_line, seconds, error)
             if error:
-                await self._abort(context, error, call.sending if call else 0)
+                await self._abort(context, error, _MESSAGES_IN_A_SHED_STREAM * call.sending if call else 0)
             return response
 
         shape = grpc.stream_unary_rpc_method_handler if unary else grpc.stream_stream_rpc_method_handler
@@ -118,14 +119,14 @@ class Admission:
             self._turned_away = True
             raise overloaded()
 
-    async def _abort(self, context: Context, error: KioError, unsent: int) -> None:
-        """Waits until the client has read the `unsent` bytes that come before the status, or has left."""
-        self._left_in_grpc += unsent
+    async def _abort(self, context: Context, error: KioError, held: int) -> None:
+        """Waits until the client has read what comes before the status, which takes `held` bytes."""
+        self._left_in_grpc += held
         try:
             with suppress(grpc.aio.InternalError):  # the client has left
                 await status.abort(context, error)
         finally:
-            self._left_in_grpc -= unsent
+            self._left_in_grpc -= held
 
     def _note_state(self) -> None:
         if self._metrics:

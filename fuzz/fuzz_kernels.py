@@ -107,6 +107,14 @@ def expand(variant, data):
     return np.where(np.isnan(out), np.float32("nan"), out)
 
 
+def interpolate_rows(variant, data):
+    """Positions inside the matrix and far outside it."""
+    cols, values = variant % 16 + 1, array_of(data, np.int8)
+    matrix = values[: len(values) // cols * cols].reshape(-1, cols).astype(np.float32)
+    client_kernels.interpolate_rows(matrix, values[: len(matrix)] * 1.7 ** (variant // 16 - 10))
+    return matrix
+
+
 def arrays(variant, data):
     """Shapes and sizes as a server may send them, whether or not they suit the bytes."""
     encoding, rows, cols, first = data[:4].ljust(4, b"\1")
@@ -172,6 +180,7 @@ CALLS = (
     format_numbers,
     compress,
     expand,
+    interpolate_rows,
     arrays,
     filterbank,
 )

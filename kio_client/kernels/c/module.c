@@ -1,7 +1,8 @@
 /* The extension module kio_client.kernels._native. */
 #include "kernels.h"
 
-Kernel kio_compress, kio_expand, kio_fbank, kio_find_keys, kio_index_keys, kio_split, kio_take_strings;
+Kernel kio_compress, kio_expand, kio_fbank, kio_find_keys, kio_index_keys, kio_interpolate_rows, kio_split,
+    kio_take_strings;
 typedef PyObject *FastcallKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
 FastcallKernel kio_array, kio_pack_small_entry;
 
@@ -26,6 +27,7 @@ static PyMethodDef functions[] = {
     {"fbank", kio_fbank, METH_VARARGS, NULL},
     {"find_keys", kio_find_keys, METH_VARARGS, NULL},
     {"index_keys", kio_index_keys, METH_VARARGS, NULL},
+    {"interpolate_rows", kio_interpolate_rows, METH_VARARGS, NULL},
     {"pack_small_entry", (PyCFunction)(void (*)(void))kio_pack_small_entry, METH_FASTCALL, NULL},
     {"split", kio_split, METH_VARARGS, NULL},
     {"take_strings", kio_take_strings, METH_VARARGS, NULL},

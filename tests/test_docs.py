@@ -47,6 +47,11 @@ def recipe(tmp_path_factory):
     with kio.create(f"ark,scp:{train}/wav.ark,{train}/wav.scp", "wave") as out:
         for key, matrix in feats.items():
             out[key] = kio.WaveData(16000, np.zeros((1, 160 * len(matrix)), np.float32))
+    for name, keys in {"musan": ["music-1", "noise-1"], "rirs": ["room-1"]}.items():
+        (folder := root / "data" / name).mkdir()
+        with kio.create(f"ark,scp:{folder}/wav.ark,{folder}/wav.scp", "wave") as out:
+            for key in keys:
+                out[key] = kio.WaveData(16000, np.linspace(999, 0, 1000, dtype=np.float32)[None])
     (root / "exp").mkdir()
     lines = "".join(f"{key}{' 7' * len(matrix)}\n" for key, matrix in feats.items())
     (root / "exp/ali.1.gz").write_bytes(gzip.compress(lines.encode()))

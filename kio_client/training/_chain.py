@@ -66,6 +66,12 @@ class StageChain:
             columns = dict(by_field(list(_transformed(columns, stages, rows, contexts, allocated))))
         return padded([context.key for context in contexts], columns, pad, allocated)
 
+    def transformed(
+        self, columns: Columns, rows: Indices, contexts: list[RandomContext]
+    ) -> Iterable[Example]:
+        """Applies the stages to values of `rows` that the caller has fetched."""
+        return _transformed(columns, self.stages, rows, contexts)
+
     @property
     def retries(self) -> int:
         columns = [*self.corpus.columns.values(), *(stage.operands for stage in self.stages)]

@@ -20,6 +20,7 @@ from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
 from kio_client.corpora.transcripts import check_encoding
+from kio_client.training._audio_source import AudioSource, StretchSource
 from kio_client.training._chain import StageChain
 from kio_client.training._length_checks import (
     Predicate,
@@ -36,13 +37,25 @@ from kio_client.training._operands import OperandTable, Scope, scope_of
 from kio_client.training._schedule import TOKENS, PlanSettings, Schedule
 from kio_client.training._stages.arithmetic import cmvn, transform, with_settings
 from kio_client.training._stages.audio import Mono, PadTo, Resample, UnitScale, checked_factors, checked_rate
+from kio_client.training._stages.augmentation import AddNoise, Reverb, Volume
 from kio_client.training._stages.base import Example, Lengths, Stage
 from kio_client.training._stages.crop import Crop, warn_of_mixed_rates
 from kio_client.training._stages.features import Features, FrameMaker
 from kio_client.training._stages.frames import SelectVoiced, Subsample
+from kio_client.training._stages.labels import Encode, Tokenize, label_table, values_in_advance
 from kio_client.training._stages.maps import FramingMap, Map
+from kio_client.training._stages.spec_augment import SpecAugment
 from kio_client.training._subset import Item, Subset
+from kio_client.training._vocabulary import (
+    SymbolSource,
+    SymbolTable,
+    TokenModel,
+    Unit,
+    make_symbols,
+    open_tokenizer,
+)
 from kio_client.transforms._feature_settings import ConfigPath, fbank_settings, mfcc_settings
+from kio_client.transforms._spec_augment import SpecAugmentSettings
 
 Tables = Mapping[str, Specs | Field]
 
@@ -206,6 +219,23 @@ class Dataset:
         """sox's `speed`, by one of `factors`. It is drawn for each utterance and epoch, as field `speed`."""
         return self._then(Resample(self._schema, None, checked_factors(factors)))
 
+    def volume(self, low: float, high: float) -> Dataset:
+        """Multiplies the audio by a factor from `low` to `high`, drawn for each utterance and epoch."""
+        return self._then(Volume(self._schema, low, high))
+
+    def add_noise(
+        self, source: Dataset | Specs | Tables, *, snr: float | tuple[float, float] = (10, 20), p: float = 1.0
+    ) -> Dataset:
+        """With probability `p`, adds a random stretch of `source`, at an SNR in dB that is drawn from `snr`.
+
+        The SNR is by mean power. Short noise is repeated. If either sound is silent, nothing is added.
+        """
+        return self._then(AddNoise(self._schema, StretchSource(*self._sounds(source), "add_noise"), snr, p))
+
+    def reverb(self, source: Dataset | Specs | Tables, *, p: float = 1.0) -> Dataset:
+        """With probability `p`, applies an impulse response of `source`. Length, timing and power stay."""
+        return self._then(Reverb(self._schema, AudioSource(*self._sounds(source), "reverb"), p))
+
     def pad_to(self, seconds: float = 30) -> Dataset:
         """Appends zeros to the audio until it lasts `seconds`. Raises DataError for longer audio."""
         stage = PadTo(self._schema, seconds)
@@ -234,6 +264,42 @@ class Dataset:
         settings = mfcc_settings(config, options)
         rate = single_rate(self._chain, self._subset.rows, "mfcc")
         return self._then(Features(self._schema, "mfcc", settings, rate, bool(keep)))
+
+    def spec_augment(
+        self,
+        *,
+        p: float = 0.9,
+        time_warp: int = 80,
+        freq_masks: int = 2,
+        freq_mask_width: int = 27,
+        time_masks: int = 10,
+        time_mask_width: int = 100,
+        time_mask_fraction: float = 0.15,
+    ) -> Dataset:
+        """With probability `p`, warps and masks the features as icefall does. Per-frame labels warp too."""
+        masks = freq_masks, freq_mask_width, time_masks, time_mask_width, time_mask_fraction
+        return self._then(SpecAugment(self._schema, p, SpecAugmentSettings(time_warp, *masks).checked()))
+
+    def tokenize(self, model: TokenModel, *, unit: Unit = "word", unknown: str | None = None) -> Dataset:
+        """Adds `tokens`, by a SentencePiece file, a symbol table or a function of the transcript's string.
+
+        What the model lacks raises DataError when it is read, unless `unknown` names the symbol for it.
+        """
+        tokenizer = open_tokenizer(model, unit, unknown, self._chain.corpus.options)
+        return self._then(Tokenize(self._schema, tokenizer, unit, unknown))
+
+    def symbols(self, *, unit: Unit = "word", allow: Iterable[str] | None = None) -> dict[str, int]:
+        """`<blk>` 0, `<unk>` 1, `<sos/eos>` 2, then the transcripts' units (those in `allow`), sorted."""
+        return make_symbols(values_in_advance(self._lengths, "text", "symbols"), unit, allow)
+
+    def encode(self, field: str, table: SymbolSource | None = None) -> Dataset:
+        """Replaces the labels of `field` with their integers in `table`, by default `labels(field)`."""
+        symbols = SymbolTable(self.labels(field) if table is None else table, self._chain.corpus.options)
+        return self._then(Encode(self._schema, field, symbols))
+
+    def labels(self, field: str) -> dict[Any, int]:
+        """The labels of `field`, numbered from 0 in sorted order; or after `encode`, the table it used."""
+        return label_table(self._schema, self._lengths, field)
 
     def cmvn(
         self,
@@ -387,6 +453,12 @@ class Dataset:
     @property
     def _lengths(self) -> Lengths:
         return self._chain.lengths(self._subset.rows, 0, self._epoch)
+
+    def _sounds(self, source: Dataset | Specs | Tables) -> tuple[StageChain, Indices]:
+        if not isinstance(source, Dataset):
+            fields = None if isinstance(source, Mapping) else ["wav"]
+            source = Dataset(source, fields, exact_lengths=True, options=self._chain.corpus.options)
+        return source._chain, source._subset.rows
 
     def _derive(self, subset: Subset) -> Dataset:
         data = copy.copy(self)

@@ -41,6 +41,7 @@ MEMBERS = {
     kio.Options: "token tls_ca tls_cert tls_key connect_timeout retry_timeout silence_timeout",
     kio.Field: "spec kind per_frame",
     kio.Dataset: "batches fields filter keys lengths map set_epoch split subset "
+    + "add_noise encode labels reverb spec_augment symbols tokenize volume "
     + "fbank mfcc mono pad_to resample speed unit_scale "
     "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
     aio.Reader: "aclose close",

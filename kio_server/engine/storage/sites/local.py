@@ -12,6 +12,7 @@ from kio_client.core.errors import MissingFileError, UsageError, from_os_error
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.storage import commands
+from kio_server.engine.storage.commands.builtin import decoded_file
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.files import File, status_of
 from kio_server.engine.storage.sites.base import Site
@@ -69,6 +70,9 @@ class LocalSite(Site):
 
     def _start(self, filename: Filename, script: Input | None) -> Stream:
         if filename.command:
+            flac_file = decoded_file(filename.command) if filename.command.split()[:1] == ["flac"] else None
+            if flac_file and flac_file.endswith(".flac") and os.path.isfile(self._absolute(flac_file)):
+                return self._start(Filename(flac_file), script)  # A process costs more than the decoding.
             return commands.read_shell(filename.command, self.working_folder)
         name = filename.path
         if not name:

@@ -178,11 +178,13 @@ def test_damage_that_the_trainer_finds(place):
             table["b"]
 
 
-def test_a_whole_file_travels_as_stored(tmp_path, serve):
+def test_a_whole_file_travels_as_stored(tmp_path, monkeypatch, serve):
     (tmp_path / "a.flac").write_bytes(ID3_TAG + FLAC)
     (tmp_path / "wav.scp").write_text("a flac -c -d -s a.flac |\n")
-    spec = f"{serve(tmp_path).url}/wav.scp"
-    for batches in (read_batches(spec, "", None), open_table(spec, "", None).fetch([b"a"], [Segment(0)])):
+    monkeypatch.chdir(tmp_path)
+    specs = ["wav.scp", f"{serve(tmp_path).url}/wav.scp"]
+    fetches = [open_table(spec, "", None).fetch([b"a"], [Segment(0)]) for spec in specs]
+    for batches in (*fetches, *(read_batches(spec, "", None) for spec in specs)):
         [batch] = batches
         assert batch.encodings == [Encoding.AUDIO_FILE] and bytes(batch.data[0]).endswith(FLAC)
         assert len(batch.data[0]) < len(FLAC) + 200

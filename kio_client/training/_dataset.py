@@ -13,7 +13,7 @@ from kio_client.core.arguments import check_choice, real, whole
 from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
-from kio_client.core.options import Options
+from kio_client.core.options import Options, waiting_for_start
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.fields import DataDir, Field, Specs, names
 from kio_client.corpora.key_lists import chunks
@@ -94,6 +94,7 @@ class Dataset:
         options: Options | None = None,
     ) -> None:
         check_choice("missing", missing, "error", "drop")
+        options = waiting_for_start(options)
         check_encoding(encoding)
         if isinstance(source, Mapping):
             if fields is not None or tables is not None:

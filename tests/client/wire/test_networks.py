@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -144,6 +145,8 @@ http {{
         listen 127.0.0.1:{port} http2;
         server_name localhost;
         client_max_body_size 0;
+        grpc_read_timeout 1d;
+        grpc_send_timeout 1d;
         location / {{ grpc_pass grpc://{upstream}; }}
     }}
 }}
@@ -181,6 +184,17 @@ def test_a_token_that_one_replica_refuses_is_tried_on_the_others(shared_server, 
     look_up(kio.open(f"kio://{strict.address}+{shared_server.address}/{name}", options=options))
     with pytest.raises(kio.AccessError, match="does not know this token"):
         kio.open(f"{strict.url}/{name}", options=options)
+
+
+def test_a_dataset_waits_for_a_server_that_is_starting(shared_server, serve, name, caplog):
+    port = free_port()
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(kio.Dataset, {"feats": f"kio://127.0.0.1:{port}/{name}"})
+        while "waiting for a server" not in caplog.text and not opening.done():
+            time.sleep(0.05)
+        serve(shared_server.root, port=port)
+        assert len(opening.result()) == len(TABLE)
+    assert caplog.text.count("waiting for a server") == 1
 
 
 async def test_pending_lookups_share_a_bounded_number_of_threads(shared_server, name):

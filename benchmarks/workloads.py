@@ -19,6 +19,7 @@ from benchmarks.contenders.batches import (
     WithSlowReplica,
 )
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
+from benchmarks.contenders.kaldiio_calls import kaldiio_workloads
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
 from benchmarks.contenders.opening import Opening
 from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
@@ -101,6 +102,12 @@ def sections(data: Data) -> list[Section]:
             "Compatibility classes",
             "Local files. Opening is timed, and a random-access reader gets every key once, in random order.",
             list(_classes(data)),
+        ),
+        Section(
+            "kaldiio",
+            "kaldiio's functions",
+            "Local files. `load_mat` opens the archive for each key, and `load_scp` keeps it open.",
+            list(_kaldiio(data)),
         ),
         Section("growth", "Growth", "The peer is kio on a tenth of the entries.", list(_growth(data))),
         Section(
@@ -232,6 +239,16 @@ def _classes(data: Data) -> Iterator[Workload]:
     yield from readers(
         data.table("recordings", "wave", 500, values.recordings, WavTable), "WaveInfo", ["scp"]
     )
+
+
+def _kaldiio(data: Data) -> Iterator[Workload]:
+    kinds = {
+        "plain matrices": "float_matrix",
+        "compressed matrices": "compressed_matrix",
+        "256-d vectors": "float_vector",
+        "alignments": "int32_vector",
+    }
+    return kaldiio_workloads({what: data.typical(kind) for what, kind in kinds.items()})
 
 
 def _growth(data: Data) -> Iterator[Workload]:

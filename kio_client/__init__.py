@@ -2,8 +2,8 @@
 
     for key, feats in kio.read("scp:kio://data1/data/train/feats.scp"): ...
 
-The public interface is `__all__`: here, and in `aio`, `transforms`, `training` and each module of `adapters`.
-All other modules are private, whatever their names.
+The public interface is `__all__`: here, and in `aio`, `transforms`, `training`, `kaldiio` and each module
+of `adapters`. All other modules are private, whatever their names.
 """
 
 from kio_client import aio, transforms

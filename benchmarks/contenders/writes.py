@@ -39,8 +39,7 @@ class ClassWrite(TableContender):
             self._output.sync()
             started = time.perf_counter()
             self._write(entries)
-            if self.name != KIO:  # whose `close` syncs
-                self._output.sync()
+            self._settle()
             return [("seconds", time.perf_counter() - started)]
 
         return write
@@ -57,6 +56,10 @@ class ClassWrite(TableContender):
 
     def _write(self, entries: Entries) -> None:
         self._output.write(self.module, entries, self.form)
+
+    def _settle(self) -> None:
+        if self.name != KIO:  # whose `close` syncs
+            self._output.sync()
 
     def _contents(self, table: Table) -> Entries:
         with table.path("ark").open("rb") as archive:

@@ -50,6 +50,9 @@ class Encoding(IntEnum):
     POSTERIOR = 15
     GAUSS_POST = 16
     AUDIO_FILE = 17
+    FLOAT32_VECTOR = 18
+    FLOAT64_VECTOR = 19
+    AUDIO_UINT8 = 20
 
 
 class Packed(NamedTuple):

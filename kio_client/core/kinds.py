@@ -60,9 +60,20 @@ KINDS = {
     )
 }
 
+ANY = Kind(
+    "any",
+    2,
+    (
+        *KINDS["float_matrix"].encodings,
+        *KINDS["wave"].encodings,
+        *(E.FLOAT32_VECTOR, E.FLOAT64_VECTOR, E.TAGGED_INT32, E.AUDIO_UINT8, E.BYTES),
+    ),
+)
+"""The kind of `kio_client.kaldiio`, whose tables may mix arrays and waves. tables.proto describes it."""
+
 
 def kind_named(name: str) -> Kind:
     try:
-        return KINDS[name]
+        return ANY if name == ANY.name else KINDS[name]
     except (KeyError, TypeError):
         raise UsageError(f"unknown kind {name!r}; the kinds are {', '.join(KINDS)}") from None

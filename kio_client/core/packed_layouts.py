@@ -36,6 +36,9 @@ GRIDS: Mapping[int, tuple[int, np.dtype[Any]]] = {
     E.HTK: (HTK_HEADER.size, np.dtype(">f4")),
     E.AUDIO_INT16: (SAMPLE_RATE.size, np.dtype("<i2")),
     E.AUDIO_FLOAT32: (SAMPLE_RATE.size, np.dtype("<f4")),
+    E.AUDIO_UINT8: (SAMPLE_RATE.size, np.dtype("u1")),
+    E.FLOAT32_VECTOR: (0, np.dtype("<f4")),
+    E.FLOAT64_VECTOR: (0, np.dtype("<f8")),
 }
 """The encodings that are a header and then row-major items: the size of the header, and the items' dtype."""
 

@@ -22,6 +22,7 @@ from kio_client.core.backend import (
 from kio_client.core.batch import Batch
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.kinds import kind_named
+from kio_client.core.open_files import OpenFiles
 from kio_client.core.options import Options, with_environment
 from kio_client.core.specifiers import PathLike, WriteSpecifier, as_text, is_url, parse_read, parse_url
 from kio_client.tables.joined import JoinedTable, split_versions
@@ -83,6 +84,13 @@ def route_target(spec: WriteSpecifier, options: Options | None) -> Callable[[str
 def object_sink(path: PathLike, kind: str, text: bool, options: Options | None) -> Sink:
     backend, name = _route(as_text(path), options)
     return backend.create(Target(kind, object=name, text=text))
+
+
+@cache
+def open_files() -> OpenFiles:
+    """The engine's functions for files that the caller has opened."""
+    functions: OpenFiles = _local_backend().open_files  # type: ignore[attr-defined]
+    return functions
 
 
 def listed(specs: Specifiers) -> list[str]:

@@ -13,7 +13,7 @@ from kio_client.core.backend import Sink
 from kio_client.core.batch import BATCH_BYTES, Batch
 from kio_client.core.errors import BadValueError, KioError, UsageError, located
 from kio_client.core.keys import checked, quoted
-from kio_client.core.kinds import KINDS, Kind
+from kio_client.core.kinds import KINDS, Kind, kind_named
 from kio_client.core.options import Options
 from kio_client.core.specifiers import parse_write
 from kio_client.kernels import SMALL_KINDS, EntryFields, pack_small_entry
@@ -53,7 +53,7 @@ class WriteBuffer:
         with self._lock:
             self._check_open()
             self._started(kind)
-            return KINDS[self._kind]
+            return kind_named(self._kind)
 
     def add(self, key: str | bytes, value: object, pack: Packer) -> None:
         entry = (self._layout and pack_small_entry(key, value, self._layout)) or _entry(key, value, pack)

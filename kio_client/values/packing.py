@@ -277,4 +277,5 @@ _PACKERS: dict[str, Packer] = {
     "gauss_post": _gauss_post,
     "wave": _wave,
     "blob": _blob,
+    "any": _blob,
 }

@@ -21,6 +21,7 @@ from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.core.kinds import COMPRESSED, Kind, kind_named
 from kio_client.core.packed_layouts import AUDIO_INFO, GRIDS, HTK_HEADER, POSTERIOR_ITEM, grid_of, malformed
+from kio_client.values.any_values import any_values
 from kio_client.values.audio import samples_of
 from kio_client.values.types import HtkHeader, MatrixShape, WaveData, WaveInfo
 
@@ -149,6 +150,10 @@ def _blobs(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
     return map(bytes, batch.data)
 
 
+def _any_entries(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+    return any_values(batch.encodings, batch.rows, batch.cols, batch.data)
+
+
 def _shapes(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
     return map(tuple.__new__, repeat(MatrixShape), zip(batch.rows, batch.cols, strict=True))
 
@@ -216,6 +221,7 @@ _IN_BULK: dict[str, Callable[[Batch, Kind, bool], Iterable[Any]]] = {
     "token": _tokens,
     "token_vector": _token_vectors,
     "blob": _blobs,
+    "any": _any_entries,
 }
 """A kind that is neither here nor in _SINGLY is an array of numbers."""
 

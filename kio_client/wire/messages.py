@@ -8,7 +8,7 @@ from kio_client.core import errors
 from kio_client.core.backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.keys import to_bytes, to_text
-from kio_client.core.kinds import KINDS, kind_named
+from kio_client.core.kinds import ANY, KINDS, kind_named
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.checksums import ChecksumChain, DamagedError
 
@@ -16,7 +16,7 @@ SERVICE = "kio.v1.Tables"
 ERROR_METADATA = "kio-error-bin"
 MOST_MESSAGE_BYTES = 64 << 20
 
-_KIND_NUMBERS = {name: getattr(pb, f"KIND_{name.upper()}") for name in KINDS}
+_KIND_NUMBERS = {name: getattr(pb, f"KIND_{name.upper()}") for name in (*KINDS, ANY.name)}
 _KIND_NAMES = {pb.KIND_UNSPECIFIED: ""} | {number: name for name, number in _KIND_NUMBERS.items()}
 _MOST_ERROR_BYTES = 2048
 """gRPC refuses metadata past 8 kB, and the status text counts too."""

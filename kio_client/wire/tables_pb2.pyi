@@ -32,6 +32,7 @@ class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     KIND_WAVE: _ClassVar[Kind]
     KIND_WAVE_INFO: _ClassVar[Kind]
     KIND_BLOB: _ClassVar[Kind]
+    KIND_ANY: _ClassVar[Kind]
 
 class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -53,6 +54,9 @@ class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ENCODING_POSTERIOR: _ClassVar[Encoding]
     ENCODING_GAUSS_POST: _ClassVar[Encoding]
     ENCODING_AUDIO_FILE: _ClassVar[Encoding]
+    ENCODING_FLOAT32_VECTOR: _ClassVar[Encoding]
+    ENCODING_FLOAT64_VECTOR: _ClassVar[Encoding]
+    ENCODING_AUDIO_UINT8: _ClassVar[Encoding]
 
 class Container(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -88,6 +92,7 @@ KIND_GAUSS_POST: Kind
 KIND_WAVE: Kind
 KIND_WAVE_INFO: Kind
 KIND_BLOB: Kind
+KIND_ANY: Kind
 ENCODING_NONE: Encoding
 ENCODING_FLOAT32: Encoding
 ENCODING_FLOAT64: Encoding
@@ -106,6 +111,9 @@ ENCODING_RAGGED_INT32: Encoding
 ENCODING_POSTERIOR: Encoding
 ENCODING_GAUSS_POST: Encoding
 ENCODING_AUDIO_FILE: Encoding
+ENCODING_FLOAT32_VECTOR: Encoding
+ENCODING_FLOAT64_VECTOR: Encoding
+ENCODING_AUDIO_UINT8: Encoding
 CONTAINER_ARK: Container
 CONTAINER_SCP: Container
 DETAIL_VALUES: Detail

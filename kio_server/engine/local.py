@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator
 
 from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, TableRef, Target, content_hash
 from kio_client.core.batch import Batch
-from kio_server.engine import writers
+from kio_client.core.open_files import OpenFiles
+from kio_server.engine import open_files, writers
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.readers import load_object
 from kio_server.engine.storage.pipe_cache import PipeCache
@@ -20,6 +21,8 @@ _pipe_cache = PipeCache(LOCAL_LIMITS)
 
 
 class LocalBackend:
+    open_files: OpenFiles = open_files
+
     def __init__(self, load_url: Callable[[str, str], Batch]) -> None:
         """`load_url(url, kind)` gets the objects that a local script names by URL."""
         self._site = LocalSite(load_url)

@@ -25,6 +25,10 @@ MODULES = {
         cmvn crop deltas fbank mfcc select_voiced sliding_cmvn splice subsample transform
     """,
     "training/__init__": "Dataset Field Loader Minibatch Problem Report",
+    "kaldiio/__init__": """
+        ReadHelper WriteHelper load_ark load_mat load_scp load_scp_sequential load_wav_scp open_like_kaldi
+        parse_specifier save_ark save_mat
+    """,
     "adapters/__init__": "",
     "adapters/espnet": "",
     "adapters/lhotse": "KioFeatures KioReader load_cuts",
@@ -82,7 +86,7 @@ def test_the_modules_and_their_names():
 def test_the_package_has_those_names_and_kaldi_native_ios_classes():
     names = {*MODULES["__init__"].split(), *classes.__all__}
     assert sorted(kio.__all__) == sorted(names)
-    assert public(dir(kio)) - {"adapters", "training", *PRIVATE_PACKAGES} == names
+    assert public(dir(kio)) - {"adapters", "kaldiio", "training", *PRIVATE_PACKAGES} == names
 
 
 @pytest.mark.parametrize("cls", MEMBERS, ids=lambda cls: f"{cls.__module__}.{cls.__name__}")

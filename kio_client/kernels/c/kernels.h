@@ -42,6 +42,8 @@ typedef enum {
     TAGGED_INT32,
     RAGGED_INT32 = 14,
     POSTERIOR,
+    FLOAT32_VECTOR = 18,
+    FLOAT64_VECTOR,
 } Encoding;
 
 /* Numbers in an archive lie at any address. */

@@ -110,6 +110,13 @@ def decode(window: Window, marker: Marker, kind: Kind) -> tuple[Packed, int]:
     return Packed(head.encoding, head.rows, head.cols, flat(target)), head.length
 
 
+def file_of(window: Window, marker: Marker) -> tuple[memoryview, int]:
+    """The .npy file of an array of numbers, of any rank, and the object's length."""
+    length = _header(window, marker).length
+    need(window, length, _WHAT)
+    return window.view[wrapped(window, len(NPY.prefix), _WHAT)[0] if marker is NPY else 0 : length], length
+
+
 def _same(integers: NDArray[Any], cast: NDArray[Any]) -> bool:
     # Comparing alone misses a rounding to float64, and casting back alone misses a change of sign.
     return np.array_equal(integers, cast) and np.array_equal(integers, cast.astype(integers.dtype))

@@ -16,7 +16,7 @@ from kio_client.core.packed_layouts import CM_COLUMN_HEADER, COMPRESSED_HEADER, 
 from kio_server.engine.codecs.binary import flat
 
 _SPAN = re.compile(r"[ \t]*\+?([0-9]{1,18}):[ \t]*(\+?[0-9]{1,18}|-1)")
-_MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix", "matrix_shape")
+_MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix", "matrix_shape", "any")
 _VECTORS = ("float_vector", "double_vector", "int32_vector", "int8_vector")
 _ROW_OVERSHOOT = 2
 """Frame counts that were worked out from times may be off by a little, so Kaldi clips them."""
@@ -170,6 +170,6 @@ def _header(part: Packed) -> bytes:
     if encoding == E.HTK:
         _, period, _, sample_kind = HTK_HEADER.unpack_from(data)
         return HTK_HEADER.pack(rows, period, 4 * cols, sample_kind)
-    if encoding in (E.AUDIO_INT16, E.AUDIO_FLOAT32):
+    if encoding in (E.AUDIO_INT16, E.AUDIO_FLOAT32, E.AUDIO_UINT8):
         return bytes(data[: GRIDS[encoding][0]])
     return COMPRESSED_HEADER.pack(COMPRESSED_HEADER.unpack_from(data)[0], rows, cols)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from kio_client.core.kinds import KINDS, kind_named
+from kio_client.core.kinds import ANY, KINDS, kind_named
 from kio_server.engine.codecs.audio.waves import WaveCodec, WaveInfoCodec
 from kio_server.engine.codecs.base import Codec
 from kio_server.engine.codecs.kernels import Form
+from kio_server.engine.codecs.kinds.any_entries import AnyCodec
 from kio_server.engine.codecs.kinds.blobs import BlobCodec
 from kio_server.engine.codecs.kinds.gauss_post import GaussPostCodec
 from kio_server.engine.codecs.kinds.htk import HtkCodec
@@ -41,6 +42,7 @@ _ROWS: dict[str, tuple[type[Codec], Form]] = {
     "blob": (BlobCodec, Form.BLOB),
 }
 _CODECS = {name: codec(KINDS[name], form) for name, (codec, form) in _ROWS.items()}
+_CODECS[ANY.name] = AnyCodec(ANY, Form.ANY)
 
 
 def codec_for(kind: str) -> Codec:

@@ -36,6 +36,7 @@ class Form(IntEnum):
     FLOAT_PAIRS = 13
     RAGGED = 14
     POSTERIOR = 15
+    ANY = 16
 
 
 class Scan(NamedTuple):

@@ -80,6 +80,14 @@ static bool read_pairs(Cursor *cursor, Object *object, Encoding encoding) {
     return read_tagged(cursor, object, encoding, 4);
 }
 
+static bool read_any(Cursor *cursor, Object *object) {
+    if (PEEK(cursor, "\4")) return read_tagged(cursor, object, TAGGED_INT32, 4);
+    if (!PEEK(cursor, "FV") && !PEEK(cursor, "DV")) return read_matrix(cursor, object);
+    if (!read_vector(cursor, object)) return false;
+    object->encoding = object->encoding == FLOAT32 ? FLOAT32_VECTOR : FLOAT64_VECTOR;
+    return true;
+}
+
 /* Each row is a list of its own. */
 static bool read_nested(Cursor *cursor, Object *object, Encoding encoding) {
     if (!read_count(cursor, &object->rows)) return false;
@@ -156,6 +164,7 @@ static bool read_form(Cursor *cursor, Form form, Object *object) {
     case FORM_DOUBLE: return read_real(cursor, object);
     case FORM_BOOL: return read_bool(cursor, object);
     case FORM_BLOB: return read_blob(cursor, object);
+    case FORM_ANY: return read_any(cursor, object);
     default: return false;
     }
 }

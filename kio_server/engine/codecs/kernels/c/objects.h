@@ -20,6 +20,7 @@ typedef enum {
     FORM_FLOAT_PAIRS,
     FORM_RAGGED,
     FORM_POSTERIOR,
+    FORM_ANY,
 } Form;
 
 /* The bytes that are yet to be read. */

@@ -78,10 +78,14 @@ class StoredIndex:
         content.update(self.files.sums)
         return content.digest()
 
+    @cached_property
+    def _row_ends(self) -> NDArray[np.int64]:
+        return self.counts.cumsum()
+
     def rows_of(self, number: int) -> slice:
         """The entries of the table's own file `number`."""
-        start = int(self.counts[:number].sum())
-        return slice(start, start + self.counts.item(number))
+        stop = self._row_ends.item(number)
+        return slice(stop - self.counts.item(number), stop)
 
     def places_of(self, number: int) -> tuple[Strings, NDArray[np.int64]]:
         """The keys and the offsets in archive `number`."""

@@ -54,7 +54,10 @@ class TableCache:
             trusted = bool(version) and not opening and not table.stale
             if trusted and table.has_version(version):
                 return True
-            return stamp_or_none(index_file()) == stamp_or_none(table.index_file) and table.is_current()
+            if stamp_or_none(index_file()) != stamp_or_none(table.index_file):
+                return False
+            # The index is what such a version stands for, and every read is checked against it.
+            return bool(version and table.stored) or table.is_current()
 
         def make() -> PinnedTable:
             return PinnedTable(site, ref, self._pipe_cache, index_file(), partial(self._tables.weigh, key))

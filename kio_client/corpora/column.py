@@ -24,6 +24,7 @@ class Column:
     def __init__(self, tables: Sequence[FieldTable], size: int) -> None:
         """A row has no value until `place` gives it one."""
         self.tables = list(tables)
+        self.content_hashes = [each for table in tables for each in table.content_hashes]
         self.owners = np.full(size, -1, np.int32)
         """For each row, which of the tables has its value, or -1."""
         self.positions = np.zeros(size, np.int32)
@@ -82,6 +83,7 @@ class Column:
             )
             places.append((mine, owner, shared))
         column = Column(tables, len(self.owners))
+        column.content_hashes = self.content_hashes
         for place in places:
             column.place(*place)
         return column

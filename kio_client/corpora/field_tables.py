@@ -47,6 +47,8 @@ class FieldTable(ABC):
     keys: Strings
     content: bytes
     """A digest that is equal for tables of equal content, wherever they are stored."""
+    content_hashes: Sequence[bytes] = ()
+    """For a table with a stored index, a hash of all its files. Its `content` covers only a sample."""
     cuts_rows = False
     """Whether `fetch` takes `Rows`."""
     left_out: Mapping[str, Strings] = {}
@@ -93,6 +95,7 @@ class StoredTable(FieldTable):
         self._opened: OpenTable | None = table
         self._version = table.version
         self.content = fingerprint(table.version)
+        self.content_hashes = [hashed] if (hashed := content_hash(table.version)) else []
         self.keys = Strings.join(Strings.of(batch.keys) for batch in table.scan(Detail.KEYS))
         if not kind:
             with closing(table.scan(Detail.SHAPES)) as batches:

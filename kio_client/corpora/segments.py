@@ -49,6 +49,7 @@ class SegmentTable(FieldTable):
         self.keys, self._lines = Strings.join(keys), np.concatenate(lines)
         self._lines["recording"][np.isin(self._lines["recording"], list(index.duplicates))] = -1
         self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
+        self.content_hashes = recordings.content_hashes
         self.left_out = {"whose line of segments is malformed": Strings.of(malformed)}
         for reason, lost in recordings.left_out.items():
             is_lost = np.isin(self._lines["recording"], locate(lost, recordings.keys, index))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+from collections import Counter
 from collections.abc import Generator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -69,6 +70,10 @@ class Schedule:
         self.epoch = self.cursor = 0
         self._chain = chain
         self._identity = {**chain.identity(rows), "lengths": self._lengths_digest()}
+        hashes = [each for column in chain.corpus.columns.values() for each in column.content_hashes]
+        hashes += [each for stage in chain.stages for each in stage.content_hashes]
+        if hashes:
+            self._identity["indexes"] = " ".join(map(bytes.hex, hashes))
         self._planned: tuple[int, Plan] | None = None
         self._start = 0
         """Where the pass under way began, or where the next one will."""
@@ -124,6 +129,13 @@ class Schedule:
                 raise UsageError(
                     f"the state was saved on other data, which differs in {_OTHER_DATA[name]}{counts}"
                 )
+        # A table may have got an index since, so only the indexes that the state knows must agree.
+        then, now = (Counter(str(each["data"].get("indexes", "")).split()) for each in (state, ours))
+        if strict and then - now:
+            raise UsageError(
+                "the state was saved on other data: a table's stored index is gone, or shows other content. "
+                "Restore the data and run `kio index`, or pass strict=False if the change is meant"
+            )
         if not 0 <= state["cursor"] <= len(self.rows):
             raise UsageError(f"the state is damaged: its cursor is {state['cursor']} of {len(self.rows)}")
         self._seek(whole("epoch", state["epoch"], 0), state["cursor"])

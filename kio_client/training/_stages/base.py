@@ -64,6 +64,11 @@ class Stage:
     """A field that it can write straight into a padded batch. Its `operand` is then the place, or None."""
 
     @property
+    def content_hashes(self) -> list[bytes]:
+        """Those of the tables with a stored index that it reads."""
+        return self.operands.content_hashes if self.operands else []
+
+    @property
     def method(self) -> str:
         return self.name.partition("(")[0]
 

@@ -1,0 +1,64 @@
+"""What a stored index changes about a loader's state, and what it must not."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kio_client as kio
+from tests.support.data_dirs import make_data_dir
+from tests.support.indexes import flip_bit, index, write_wave
+
+pytestmark = pytest.mark.parametrize("place", ["local", "remote"], indirect=True)
+
+
+def state_of(loader):
+    next(iter(loader))
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+def test_an_index_changes_no_plan_and_an_earlier_state_resumes(place):
+    make_data_dir(place.folder / "data")
+
+    def loader():
+        return kio.Dataset(place.path("data")).cmvn().batches(max_frames=150, seed=3)
+
+    running = loader()
+    planned, state = [batch.keys for batch in running], state_of(loader())
+    index("scp:data/feats.scp", "scp:data/cmvn.scp")
+    index("ark:data/text", "ark:data/utt2spk", "--kind", "token_vector")
+    resumed = loader()
+    resumed.load_state_dict(state)
+    assert [batch.keys for batch in resumed] == planned[1:]
+    assert [batch.keys for batch in running] == planned
+    assert len(state_of(loader())["data"]["indexes"].split()) == 2
+
+
+@pytest.mark.parametrize("segments", [False, True])
+def test_a_strict_resume_sees_a_change_outside_the_sample(place, segments):
+    Path("data").mkdir()
+    for number in range(257):  # of so many files, every second one is sampled
+        write_wave(f"data/{number}.wav", 800)
+    Path("data/wav.scp").write_text("".join(f"r{number} data/{number}.wav\n" for number in range(257)))
+    if segments:
+        Path("data/segments").write_text("a r0 0 0.05\nb r1 0 0.05\n")
+
+    def loader():
+        return kio.Dataset(place.path("data"), preload=True).batches(batch_size=1)
+
+    unindexed = state_of(loader())
+    index("data")
+    state = state_of(loader())
+    index("data")
+    loader().load_state_dict(state)
+
+    flip_bit("data/1.wav", 100)
+    index("data")
+    loader().load_state_dict(unindexed)
+    loader().load_state_dict(state, strict=False)
+    with pytest.raises(kio.UsageError, match="stored index"):
+        loader().load_state_dict(state)
+    shutil.rmtree("data/.kio")
+    with pytest.raises(kio.UsageError, match="stored index"):
+        loader().load_state_dict(state)

@@ -9,7 +9,7 @@ from kio_client.core.batch import Buffer
 _Ints = list[int]
 _Ends = NDArray[np.int64]
 
-def allow_avx2(allowed: bool, /) -> bool: ...
+def allow_avx(allowed: bool, /) -> str: ...
 def array(
     twin: Callable[[int, int, int, int, Buffer], NDArray[Any]],
     rank: int,

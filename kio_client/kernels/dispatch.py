@@ -27,7 +27,7 @@ def select(wanted: str) -> str:
     compiled = _BUILT and wanted != "numpy"
     if not compiled:
         return "numpy"
-    return "C, AVX2" if native.allow_avx2(wanted != "portable") else "C, portable"
+    return "C, " + native.allow_avx(wanted != "portable")
 
 
 IMPLEMENTATION = select(os.environ.get("KIO_KERNELS", ""))

@@ -43,7 +43,7 @@ static bool attach(FbankJob *job, const Py_buffer *buffers) {
 /* Lowers `lanes` to the width that was used. */
 static FbankOutcome run(const FbankJob *job, int *lanes) {
 #ifdef __x86_64__
-    if (avx2 && *lanes >= 16 && __builtin_cpu_supports("avx512f")) return *lanes = 16, fbank_16(job);
+    if (avx512 && *lanes >= 16) return *lanes = 16, fbank_16(job);
     if (avx2 && *lanes >= 8) return *lanes = 8, fbank_8(job);
 #endif
     return *lanes = 4, fbank_4(job);

@@ -8,19 +8,21 @@ FastcallKernel kio_array, kio_pack_small_entry;
 
 int import_numpy(void);
 
-bool avx2;
+bool avx2, avx512;
 
-static PyObject *allow_avx2(PyObject *Py_UNUSED(module), PyObject *args) {
+/* Returns the name of the widest instruction set that the kernels use from now on. */
+static PyObject *allow_avx(PyObject *Py_UNUSED(module), PyObject *args) {
     int allowed;
     if (!PyArg_ParseTuple(args, "p", &allowed)) return NULL;
 #ifdef __x86_64__
     avx2 = allowed && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    avx512 = avx2 && __builtin_cpu_supports("avx512f");
 #endif
-    return PyBool_FromLong(avx2);
+    return PyUnicode_FromString(avx512 ? "AVX-512" : avx2 ? "AVX2" : "portable");
 }
 
 static PyMethodDef functions[] = {
-    {"allow_avx2", allow_avx2, METH_VARARGS, NULL},
+    {"allow_avx", allow_avx, METH_VARARGS, NULL},
     {"array", (PyCFunction)(void (*)(void))kio_array, METH_FASTCALL, NULL},
     {"compress", kio_compress, METH_VARARGS, NULL},
     {"expand", kio_expand, METH_VARARGS, NULL},

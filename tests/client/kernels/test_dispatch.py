@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +23,13 @@ def test_the_environment_forces_the_twins():
 def test_the_environment_forces_the_portable_c():
     pytest.importorskip("kio_client.kernels._native")
     assert run(SHOW, "portable") == "C, portable True"
+
+
+def test_the_name_is_that_of_the_widest_vectors_in_use():
+    pytest.importorskip("kio_client.kernels._native")
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    widest = "portable" if not {"avx2", "fma"} <= flags else "AVX-512" if "avx512f" in flags else "AVX2"
+    assert run(SHOW, "") == f"C, {widest} True"
 
 
 def test_without_the_extension_the_twins_run():

@@ -15,7 +15,7 @@ def assert_expanded_alike(ours, theirs):
     if LIBRARY_HAS_OUR_BITS:
         assert ours.tobytes() == theirs.tobytes()
     else:
-        np.testing.assert_allclose(ours.ravel(), theirs.ravel(), rtol=0, atol=_rounding(theirs))
+        _assert_close(ours.ravel(), theirs.ravel(), share_of_span=0)
 
 
 def assert_compressed_alike(ours, theirs, expand):
@@ -23,11 +23,15 @@ def assert_compressed_alike(ours, theirs, expand):
     if LIBRARY_HAS_OUR_BITS:
         assert ours == theirs
     else:
-        expected = expand(theirs).astype(float)
-        widest_step = np.ptp(expected) / 63
         assert len(ours) == len(theirs)
-        np.testing.assert_allclose(expand(ours), expected, rtol=0, atol=widest_step + _rounding(expected))
+        _assert_close(expand(ours), expand(theirs), share_of_span=1 / 63)  # the widest step between codes
 
 
-def _rounding(matrix):
-    return 8 * float(np.spacing(np.float32(np.abs(matrix).max(initial=0))))
+def _assert_close(ours, theirs, share_of_span):
+    """Leaves out what overflows, since a fused multiply and add may not."""
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if finite.any():
+        expected = theirs[finite].astype(float)
+        rounding = 8 * float(np.spacing(np.abs(theirs[finite]).max()))
+        tolerance = rounding + share_of_span * np.ptp(expected)
+        np.testing.assert_allclose(ours[finite], expected, rtol=0, atol=tolerance)

@@ -347,14 +347,13 @@ main()
 
 
 @pytest.fixture
-def slow(serve, tmp_path):
+def slow(serve, tmp_path, request):
     """A server that cannot read slow.ark for as long as the file `brake` exists."""
     for name in ("slow.ark", "quick.ark"):
         write_table(tmp_path / name, matrices(3))
     (brake := tmp_path / "brake").touch()
-    server = serve(
-        tmp_path, "--metrics-port", 0, prefix=[sys.executable, "-c", SLOW_DISK], env={"BRAKE": str(brake)}
-    )
+    flags = ("--metrics-port", 0, "--workers", getattr(request, "param", 1))
+    server = serve(tmp_path, *flags, prefix=[sys.executable, "-c", SLOW_DISK], env={"BRAKE": str(brake)})
     return server, brake
 
 
@@ -373,13 +372,15 @@ def test_clients_of_a_slow_disk_share_one_index_and_stall_nobody(slow):
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("slow", [2], indirect=True)
 def test_a_long_first_call_is_tried_again_when_its_server_dies(slow):
+    """Workers are forked anew at once, whereas a busy machine may take 5 s to start a whole server."""
     server, brake = slow
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(kio.open, f"{server.url}/slow.ark", options=kio.Options(connect_timeout=5))
         eventually(lambda: scrape(server)["kio_active_streams"] == 1)
         assert not wait([opening], 5.5).done
-        server.stop()
+        for worker in psutil.Process(server.process.pid).children():
+            worker.kill()
         brake.unlink()
-        server.start()
         assert len(opening.result()) == 3

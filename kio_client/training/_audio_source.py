@@ -32,6 +32,7 @@ class AudioSource:
         self.chain, self.rows = chain, rows
         identity = [*chain.identity(rows).values(), *(stage.name for stage in chain.stages)]
         self.content = hashlib.sha256(to_bytes(repr(identity))).digest()
+        self.content_hashes = chain.content_hashes
 
     def draw(
         self, signals: Sequence[Signal], streams: Sequence[RandomStream]

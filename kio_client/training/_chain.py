@@ -41,6 +41,12 @@ class StageChain:
         stage.ordinal = sum(each.method == stage.method for each in stages)
         return StageChain(self.corpus, (*stages, stage))
 
+    @property
+    def content_hashes(self) -> list[bytes]:
+        """Those of all the tables with a stored index that it reads. They are no part of `identity`."""
+        hashes = [each for column in self.corpus.columns.values() for each in column.content_hashes]
+        return hashes + [each for stage in self.stages for each in stage.content_hashes]
+
     def identity(self, rows: Indices) -> dict[str, Any]:
         """What a saved state must agree on to be about this data, apart from the lengths."""
         keys = hashlib.sha256()

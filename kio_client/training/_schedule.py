@@ -70,9 +70,7 @@ class Schedule:
         self.epoch = self.cursor = 0
         self._chain = chain
         self._identity = {**chain.identity(rows), "lengths": self._lengths_digest()}
-        hashes = [each for column in chain.corpus.columns.values() for each in column.content_hashes]
-        hashes += [each for stage in chain.stages for each in stage.content_hashes]
-        if hashes:
+        if hashes := chain.content_hashes:
             self._identity["indexes"] = " ".join(map(bytes.hex, hashes))
         self._planned: tuple[int, Plan] | None = None
         self._start = 0

@@ -27,6 +27,7 @@ _RINGING_SECONDS = 0.01
 
 class SoundSource(Protocol):
     content: bytes
+    content_hashes: list[bytes]
 
     def draw(
         self, signals: Sequence[Signal], streams: Sequence[RandomStream]
@@ -55,6 +56,10 @@ class SoundStage(Stage):
     def __init__(self, given: Schema, method: str, source: SoundSource, p: float, settings: str = "") -> None:
         self.schema, self.field, self.p = given, given.audio_field(method), real("p", p, 0, 1)
         self.name, self.source, self.content = f"{method}({settings}p={self.p})", source, source.content
+
+    @property
+    def content_hashes(self) -> list[bytes]:
+        return self.source.content_hashes
 
     def combined(self, signal: Signal, sound: Signal, random: RandomStream) -> NDArray[Any]:
         """`sound` has one channel, or as many as `signal`."""

@@ -47,9 +47,14 @@ def test_a_strict_resume_sees_a_change_outside_the_sample(place, segments):
     def loader():
         return kio.Dataset(place.path("data"), preload=True).batches(batch_size=1)
 
+    def noisy():
+        return kio.Dataset("speech").add_noise(place.path("data")).batches(batch_size=1)
+
+    Path("speech").mkdir()
+    Path("speech/wav.scp").write_text("a data/0.wav\n")
     unindexed = state_of(loader())
     index("data")
-    state = state_of(loader())
+    state, noisy_state = state_of(loader()), state_of(noisy())
     index("data")
     loader().load_state_dict(state)
 
@@ -59,6 +64,8 @@ def test_a_strict_resume_sees_a_change_outside_the_sample(place, segments):
     loader().load_state_dict(state, strict=False)
     with pytest.raises(kio.UsageError, match="stored index"):
         loader().load_state_dict(state)
+    with pytest.raises(kio.UsageError, match="stored index"):
+        noisy().load_state_dict(noisy_state)
     shutil.rmtree("data/.kio")
     with pytest.raises(kio.UsageError, match="stored index"):
         loader().load_state_dict(state)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from benchmarks.contenders.base import KIO, Job, TableContender
 from benchmarks.contenders.writes import ClassWrite
 from benchmarks.servers import Server
@@ -16,6 +18,11 @@ from benchmarks.workload import Figure, Workload
 
 def _module(name: str) -> Any:
     return import_module("kio_client.kaldiio" if name == KIO else "kaldiio")
+
+
+def _as_arrays(entries: Entries) -> Entries:
+    """Copies, with an array in place of each list of integers."""
+    return ((key, np.array(value, np.int32 if isinstance(value, list) else None)) for key, value in entries)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +64,14 @@ class SaveArk(ClassWrite):
         method = 1 if self.table.compressed else None
         _module(self.name).save_ark(ark, dict(entries), scp, compression_method=method)
 
+    def _originals(self) -> Entries:
+        return _as_arrays(super()._originals())
+
     def _settle(self) -> None:
         pass
 
     def _contents(self, table: Table) -> Entries:
-        return table.read()
+        return _as_arrays(table.read())
 
 
 def kaldiio_workloads(tables: dict[str, Table]) -> Iterator[Workload]:

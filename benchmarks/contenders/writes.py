@@ -30,7 +30,7 @@ class ClassWrite(TableContender):
             shutil.rmtree(self._output.folder, ignore_errors=True)
 
     def prepare(self, server: Server) -> Job:
-        originals = list(self.table.originals(self.module))
+        originals = list(self._originals())
 
         def write() -> Entries:
             # The library's GaussPostWriter changes the lists that it is given.
@@ -56,6 +56,9 @@ class ClassWrite(TableContender):
 
     def _write(self, entries: Entries) -> None:
         self._output.write(self.module, entries, self.form)
+
+    def _originals(self) -> Entries:
+        return self.table.originals(self.module)
 
     def _settle(self) -> None:
         if self.name != KIO:  # whose `close` syncs

@@ -20,6 +20,7 @@ with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engin
     from kio_client.core.kinds import KINDS
     from kio_client.kernels import dispatch
     from kio_client.kernels.filterbank import Edges, EnergyColumn, Filterbank, MelScale
+    from kio_client.values import flac, sndfile
     from kio_client.values.packing import pack
     from kio_server.engine.codecs import Window, codec_for, kernels
 
@@ -170,6 +171,15 @@ def filterbank(variant, data):
     assert np.allclose(out, expected, rtol=0, atol=0.01)
 
 
+def decode_flac(variant, data):
+    """libFLAC accepts some files that the kernel declines, so only what the kernel takes is compared."""
+    if len(data) >= flac.STREAM_INFO_END and (sound := flac.stream_info(data).sound).samples < 1 << 16:
+        out = np.empty((sound.samples, sound.channels), sound.dtype)
+        if client_kernels.decode_flac(fenced(data), out):
+            with contextlib.suppress(KioError):
+                assert np.array_equal(out, sndfile.read(memoryview(data), sound, 0, sound.samples))
+
+
 CALLS = (
     scan_archive,
     scan_objects,
@@ -183,6 +193,7 @@ CALLS = (
     interpolate_rows,
     arrays,
     filterbank,
+    decode_flac,
 )
 
 

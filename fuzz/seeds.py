@@ -85,11 +85,13 @@ def objects():
 
 
 def main(work):
-    from fuzz_kernels import CALLS, SCANNED  # late, or it would instrument the modules above
+    from fuzz_kernels import CALLS, SCANNED, decode_flac  # late, or it would instrument the modules above
 
     corpora = {"codecs": [], "kernels": []}
     for name, data in objects():
         corpora["codecs"].append(bytes([list(KINDS).index(name), 1, 200]) + data)
+        if data.startswith(b"fLaC"):
+            corpora["kernels"].append(bytes([CALLS.index(decode_flac), 0]) + data)
         # A call, a variant of it, and the input. Every call gets every seed, as an archive and bare.
         if codec_for(name) in SCANNED:
             variant = SCANNED.index(codec_for(name))

@@ -11,5 +11,6 @@ from kio_client.kernels.decoding import arrays, split
 from kio_client.kernels.dispatch import IMPLEMENTATION
 from kio_client.kernels.entry import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.kernels.expansion import expand
+from kio_client.kernels.flac import decode_flac
 from kio_client.kernels.interpolation import interpolate_rows
 from kio_client.kernels.strings import KeyIndex, Strings

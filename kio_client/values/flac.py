@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kio_client import kernels
 from kio_client.core.errors import DataError
 from kio_client.values import sndfile
 from kio_client.values.audio_formats import FileBytes, damaged
@@ -41,6 +42,9 @@ def decode(file: memoryview, sound: Sound) -> NDArray[Any]:
     info = stream_info(file)
     if info.sound[:4] != sound[:4]:
         raise damaged()
+    samples = np.empty((sound.samples, sound.channels), sound.dtype)
+    if kernels.decode_flac(file, samples):
+        return samples
     samples = sndfile.read(file, sound, 0, sound.samples)
     info.check(samples)  # libFLAC puts silence in place of a missing frame, and may not say so
     return samples

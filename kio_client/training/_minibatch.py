@@ -45,6 +45,16 @@ class Minibatch:
             raise KeyError(f"the batch has no field {name!r}; it has {', '.join(self.fields)}")
         return self.fields[name]
 
+    def as_dict(self) -> dict[str, Any]:
+        """The fields, and the lengths of each as `NAME_lengths`, for `model(**batch.as_dict())`.
+
+        Raises UsageError if a field already has such a name.
+        """
+        lengths = {f"{name}_lengths": each for name, each in self.lengths.items()}
+        if both := lengths.keys() & self.fields.keys():
+            raise UsageError(f"as_dict() needs the name {min(both)!r} for lengths. Rename that field")
+        return self.fields | lengths
+
 
 class PaddedMatrices:
     """A field of a batch that is allocated early, so that stages can compute each matrix in its place."""

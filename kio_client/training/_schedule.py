@@ -66,7 +66,8 @@ class Schedule:
         world_size: int | None,
     ) -> None:
         self.rows, self.settings = rows, settings
-        self.rank, self.world_size = _rank_and_world_size(rank, world_size)
+        self.given_ranks = rank, world_size
+        """The arguments of `batches`. Where they are None, a framework may call `assign` later."""
         self.epoch = self.cursor = 0
         self._chain = chain
         self._identity = {**chain.identity(rows), "lengths": self._lengths_digest()}
@@ -77,8 +78,13 @@ class Schedule:
         """Where the pass under way began, or where the next one will."""
         self._pass: object = None
         """The pass under way. An older pass that is still being iterated may not move the cursor."""
-        end_keys = chain.corpus.keys.take(np.concatenate([rows[:END_KEYS], rows[-END_KEYS:]]))
-        self._rank_check = RankCheck(self.state_dict(), self.world_size, end_keys)
+        self._end_keys = chain.corpus.keys.take(np.concatenate([rows[:END_KEYS], rows[-END_KEYS:]]))
+        self.assign(*_rank_and_world_size(rank, world_size))
+
+    def assign(self, rank: int, world_size: int) -> None:
+        """Chooses whose share the next pass is. The position is kept, since it depends on no world size."""
+        self.rank, self.world_size = rank, world_size
+        self._rank_check = RankCheck(self.state_dict(), world_size, self._end_keys)
 
     def __len__(self) -> int:
         return self._plan().steps_left(self._start, self.world_size)

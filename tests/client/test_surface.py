@@ -52,7 +52,7 @@ MEMBERS = {
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",
     training.Loader: "epoch load_state_dict set_epoch state_dict stats",
-    training.Minibatch: "keys fields lengths sample_rates",
+    training.Minibatch: "as_dict keys fields lengths sample_rates",
     training.Report: "kept dropped problems hints",
     training.Problem: "reason count examples",
     kio.SequentialInt32Reader: "close done free_current is_open key next open value",

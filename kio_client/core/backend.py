@@ -41,7 +41,7 @@ class TableRef(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What to write: `ark`; `ark` and `scp`; `scp` alone, a list of destinations; or a single `object`."""
+    """What to write: `ark`; `ark` and `scp`; `scp` alone, a list of destinations; `object`; or `folder`."""
 
     kind: str
     ark: str | None = None
@@ -49,6 +49,18 @@ class Target(NamedTuple):
     object: str | None = None
     text: bool = False
     permissive: bool = False
+    folder: str | None = None
+    """A whole data dir. Its `kind` is empty, since each of its tables has its own."""
+    overwrite: bool = False
+
+
+class FolderTable(NamedTuple):
+    """NAME.scp is a script with binary archives, and any other name is a text file."""
+
+    name: str
+    kind: str
+    shard: int = 0
+    """A script begins a new archive whenever this changes."""
 
 
 class Detail(IntEnum):
@@ -142,6 +154,9 @@ class OpenTable(Protocol):
 
 class Sink(Protocol):
     """A table being written. After any error it is aborted."""
+
+    def select(self, table: FolderTable) -> None:
+        """In a folder, chooses the table that the next batches go to."""
 
     def write(self, batch: Batch) -> None: ...
 

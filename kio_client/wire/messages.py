@@ -82,6 +82,8 @@ def part_from_wire(part: pb.Part) -> Part:
 
 
 def target_to_wire(target: Target) -> pb.Target:
+    if target.folder is not None:
+        return pb.Target(folder=to_bytes(target.folder), overwrite=target.overwrite)
     ark, scp, single = (
         None if name is None else to_bytes(name) for name in (target.ark, target.scp, target.object)
     )
@@ -95,8 +97,10 @@ def target_from_wire(target: pb.Target) -> Target:
     ark = to_text(target.ark) if target.HasField("ark") else None
     scp = to_text(target.scp) if target.HasField("scp") else None
     single = to_text(target.object) if target.HasField("object") else None
-    if (single is None) == (ark is None and scp is None):
-        raise UsageError("a target has `ark`, `scp` or both, or else `object`")
+    if (ark is not None or scp is not None) + (single is not None) + target.HasField("folder") != 1:
+        raise UsageError("a target has `ark`, `scp` or both, or else `object` or `folder`")
+    if target.HasField("folder"):
+        return Target("", folder=to_text(target.folder), overwrite=target.overwrite)
     return Target(
         kind_named(kind_from_wire(target.kind)).name, ark, scp, single, target.text, target.permissive
     )

@@ -347,32 +347,48 @@ class Finding(_message.Message):
     def __init__(self, key: _Optional[bytes] = ..., position: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., rows: _Optional[int] = ..., cols: _Optional[int] = ..., sample_rate: _Optional[int] = ..., not_finite: _Optional[int] = ..., sha256: _Optional[bytes] = ..., other_key: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ("target", "flush", "commit", "batch")
+    __slots__ = ("target", "flush", "commit", "table", "batch")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     FLUSH_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     target: Target
     flush: bool
     commit: bool
+    table: FolderTable
     batch: Batch
-    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., flush: bool = ..., commit: bool = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., flush: bool = ..., commit: bool = ..., table: _Optional[_Union[FolderTable, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("ark", "scp", "object", "kind", "text", "permissive")
+    __slots__ = ("ark", "scp", "object", "kind", "text", "permissive", "folder", "overwrite")
     ARK_FIELD_NUMBER: _ClassVar[int]
     SCP_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PERMISSIVE_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    OVERWRITE_FIELD_NUMBER: _ClassVar[int]
     ark: bytes
     scp: bytes
     object: bytes
     kind: Kind
     text: bool
     permissive: bool
-    def __init__(self, ark: _Optional[bytes] = ..., scp: _Optional[bytes] = ..., object: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., text: bool = ..., permissive: bool = ...) -> None: ...
+    folder: bytes
+    overwrite: bool
+    def __init__(self, ark: _Optional[bytes] = ..., scp: _Optional[bytes] = ..., object: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., text: bool = ..., permissive: bool = ..., folder: _Optional[bytes] = ..., overwrite: bool = ...) -> None: ...
+
+class FolderTable(_message.Message):
+    __slots__ = ("name", "kind", "shard")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    kind: Kind
+    shard: int
+    def __init__(self, name: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., shard: _Optional[int] = ...) -> None: ...
 
 class WriteResponse(_message.Message):
     __slots__ = ("done",)

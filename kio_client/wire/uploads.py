@@ -5,26 +5,44 @@ from __future__ import annotations
 from contextlib import suppress
 from queue import SimpleQueue
 
-from kio_client.core.backend import Target
+from kio_client.core.backend import FolderTable, Target
 from kio_client.core.batch import Batch
-from kio_client.core.errors import KioError, UnavailableError
+from kio_client.core.errors import KioError, UnavailableError, UsageError
+from kio_client.core.keys import to_bytes
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel, Lost, Rejected, discard
 
 _UNANSWERED = 8
 """How many messages may be on their way. This bounds the queue, and finds a silent server."""
+_NO_FOLDERS = "a target has `ark`, `scp` or both, or else `object`"
+"""What a server says if it is too old to know a folder as a target."""
 
 
 class Upload:
     def __init__(self, channel: Channel, target: Target) -> None:
         """Returns once the server has claimed the target."""
         self._channel = channel
-        self._name = target.ark or target.scp or target.object
+        self._name = target.ark or target.scp or target.object or target.folder
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._responses = channel.call("Write", iter(self._requests.get, None))
         self._sent = self._done = 0
-        self._send(pb.WriteRequest(target=messages.target_to_wire(target)).SerializeToString(), 0)
+        try:
+            self._send(pb.WriteRequest(target=messages.target_to_wire(target)).SerializeToString(), 0)
+        except Rejected as rejection:
+            if target.folder is None or str(rejection.error) != _NO_FOLDERS:
+                raise
+            raise UsageError(
+                f"{channel.address} runs a kio that is too old to write the whole folder {self._name}. "
+                "Upgrade the server, or save to a local folder and copy that"
+            ) from None
+
+    def select(self, table: FolderTable) -> None:
+        kind = messages.kind_to_wire(table.kind)
+        request = pb.WriteRequest(
+            table=pb.FolderTable(name=to_bytes(table.name), kind=kind, shard=table.shard)
+        )
+        self._step(request.SerializeToString(), _UNANSWERED, "was not published")
 
     def write(self, batch: Batch) -> None:
         for message in batches.serialize(batch):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 
-from kio_client.core.backend import Sink
+from kio_client.core.backend import FolderTable, Sink
 from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_text
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import memory, writers
@@ -30,7 +31,7 @@ class WriteHandler:
         step = request.WhichOneof("step")
         if (step == "target") != (self._sink is None) or step is None:
             raise UsageError(
-                "a Write starts with its one `target`, and goes on with `batch`, `flush` and `commit`"
+                "a Write starts with its one `target`, and goes on with `table`, `batch`, `flush` and `commit`"
             )
         if self._sink is None:
             target = messages.target_from_wire(request.target)
@@ -39,6 +40,10 @@ class WriteHandler:
             return self._take_batch(self._sink, request.batch)
         elif not self._assembler.between_batches:
             raise UsageError(f"`{step}` came in the middle of a batch")
+        elif step == "table":
+            name, self._kind = to_text(request.table.name), messages.kind_from_wire(request.table.kind)
+            self._text = not name.endswith(".scp")
+            self._sink.select(FolderTable(name, self._kind, request.table.shard))
         elif request.flush:
             self._sink.flush()
         elif request.commit:

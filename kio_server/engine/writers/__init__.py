@@ -1,7 +1,8 @@
-"""Writing tables and single objects.
+"""Writing tables, single objects and whole data dirs.
 
 sink          checks a Target, and keeps the rules that hold for every writer
 layouts       archives, scripts and objects; `destinations` is a script that names a file for each key
+folders       the tables of a data dir and their indexes, in a `staged_folder`
 encoder       checks keys and values, and gives the bytes that are stored
 wxfilenames   opens the output that a name stands for
 outputs       where bytes go: `staged` files, or `in_place` to pipes and devices

@@ -64,6 +64,11 @@ class TargetClaim:
         self._lock.close()
         self._folder.close()
 
+    @property
+    def folder(self) -> CloseOnFork:
+        """The folder that the target lies in."""
+        return self._folder
+
     def open(self, name: bytes, flags: int, mode: int = 0o666) -> CloseOnFork:
         # O_NONBLOCK: a FIFO of that name must not hang the writer.
         return CloseOnFork(

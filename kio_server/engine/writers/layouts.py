@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 
+from kio_client.core.backend import FolderTable
 from kio_client.core.batch import Batch
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_bytes
@@ -18,6 +19,9 @@ from kio_server.engine.writers.wxfilenames import open_output
 
 class Layout(ABC):
     """After an error, only `close` may be called."""
+
+    def select(self, table: FolderTable) -> None:
+        raise UsageError(f"the target is no folder, so it has no table {table.name!r}")
 
     @abstractmethod
     def write(self, batch: Batch) -> None:

@@ -8,12 +8,13 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kio_client.core.backend import Sink, Target
+from kio_client.core.backend import FolderTable, Sink, Target
 from kio_client.core.batch import Batch
 from kio_client.core.errors import UsageError
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers.destinations import Destinations
 from kio_server.engine.writers.encoder import Encoder
+from kio_server.engine.writers.folders import DataFolder
 from kio_server.engine.writers.layouts import ArchiveOnly, ArchiveWithScript, Layout, SingleObject
 
 
@@ -23,6 +24,8 @@ def create(site: Site, target: Target) -> Sink:
 
 
 def _layout(site: Site, target: Target) -> Layout:
+    if target.folder is not None:
+        return DataFolder(site, target.folder, target.overwrite)
     encoder = Encoder(target, site.limits)
     match target.ark, target.scp, target.object:
         case str(ark), None, None:
@@ -33,7 +36,7 @@ def _layout(site: Site, target: Target) -> Layout:
             return Destinations(site, encoder, scp, target.permissive)
         case None, None, str(name):
             return SingleObject(site, encoder, name)
-    raise UsageError("a target is an ark, an ark and an scp, an scp, or an object")
+    raise UsageError("a target is an ark, an ark and an scp, an scp, an object, or a folder")
 
 
 class _LayoutSink:
@@ -45,6 +48,11 @@ class _LayoutSink:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._close = weakref.finalize(self, _close_if_ours, layout, self._pid)
+
+    def select(self, table: FolderTable) -> None:
+        with self._working():
+            self._layout.select(table)
+            self._kind = table.kind
 
     def write(self, batch: Batch) -> None:
         with self._working():

@@ -29,8 +29,8 @@ class Upload:
         self._sent = self._done = 0
         try:
             self._send(pb.WriteRequest(target=messages.target_to_wire(target)).SerializeToString(), 0)
-        except Rejected as rejection:
-            if target.folder is None or str(rejection.error) != _NO_FOLDERS:
+        except UsageError as error:
+            if target.folder is None or str(error) != _NO_FOLDERS:
                 raise
             raise UsageError(
                 f"{channel.address} runs a kio that is too old to write the whole folder {self._name}. "

@@ -31,7 +31,7 @@ class WriteHandler:
         step = request.WhichOneof("step")
         if (step == "target") != (self._sink is None) or step is None:
             raise UsageError(
-                "a Write starts with its one `target`, and goes on with `table`, `batch`, `flush` and `commit`"
+                "a Write starts with its one `target`, and then has `table`, `batch`, `flush` and `commit`"
             )
         if self._sink is None:
             target = messages.target_from_wire(request.target)

@@ -126,8 +126,8 @@ class DataFolder(Layout):
         if table.name not in self._tables:
             if not _NAME.fullmatch(table.name):
                 raise UsageError(
-                    f"{table.name[:60]!r} cannot name a table of {self._name}. Use up to 50 letters, digits and "
-                    "the signs _ . + -, and do not end with .ark or .gz"
+                    f"{table.name[:60]!r} cannot name a table of {self._name}. Use up to 50 letters, "
+                    "digits and the signs _ . + -, and do not end with .ark or .gz"
                 )
             if len(self._tables) == _MOST_TABLES:
                 raise LimitError(f"{self._name} cannot have more than {_MOST_TABLES} tables")

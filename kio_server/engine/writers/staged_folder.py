@@ -38,8 +38,13 @@ class StagedFolder:
     def __init__(self, site: Site, name: str, overwrite: bool) -> None:
         self.name, self._site, self._overwrite = name, site, overwrite
         path = site.output_path(name)
-        # Renaming changes the parent folder, so a token must be allowed to write beside the target as well.
-        site.output_path(posixpath.join(name, "..", ".kio-new"))
+        try:
+            site.output_path(posixpath.join(name, "..", ".kio-new"))
+        except AccessError:
+            raise AccessError(
+                f"{name} cannot be written as a whole, since that changes its parent, which the token does "
+                "not allow. Name a folder inside it"
+            ) from None
         if site.working_folder:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         self._claim = claim = TargetClaim(site, name, path)
@@ -76,9 +81,7 @@ class StagedFolder:
             sync(indexes)
         sync(self._draft)
         if not claim.is_file(claim.new, self._draft):
-            raise BusyError(
-                f"{self.name} was not published: another writer or program took its hidden folder"
-            )
+            raise BusyError(f"{self.name} was not published: another writer took its hidden folder")
         if self._check_target():
             claim.rename(claim.target, claim.old)
         claim.rename(claim.new, claim.target)
@@ -86,15 +89,13 @@ class StagedFolder:
 
     def close(self) -> None:
         """Drops what is not published. Never raises."""
-        claim = self._claim
+        claim, draft = self._claim, self._draft
         with suppress(OSError):
             # Where there are no locks, the hidden folder may be a later writer's.
-            taken = (
-                self._draft.is_open and claim.status(claim.new) and not claim.is_file(claim.new, self._draft)
-            )
+            taken = draft.is_open and claim.status(claim.new) and not claim.is_file(claim.new, draft)
             if claim.is_held and not taken:
                 self._clean_up()
-        self._draft.close()
+        draft.close()
         claim.release()
 
     def _clean_up(self) -> None:
@@ -158,7 +159,8 @@ def _remove(parent: CloseOnFork, name: bytes) -> None:
     """Removes a file or a tree, if there is one. `shutil.rmtree` takes no `dir_fd` before Python 3.11."""
     with suppress(FileNotFoundError):
         if not stat.S_ISDIR(os.lstat(name, dir_fd=parent.number).st_mode):
-            return os.unlink(name, dir_fd=parent.number)
+            os.unlink(name, dir_fd=parent.number)
+            return
         with closing(_open(parent, name, _AS_FOLDER)) as folder:
             for inner in os.listdir(folder.number):
                 _remove(folder, os.fsencode(inner))

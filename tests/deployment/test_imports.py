@@ -14,9 +14,9 @@ print(*set(sys.modules) - before)
 """
 
 
-def test_the_client_loads_no_package_but_numpy_grpc_and_protobuf():
+def test_the_client_loads_no_package_but_numpy_grpc_protobuf_and_xxhash():
     loaded = {module.partition(".")[0] for module in run(sys.executable, "-c", NEW_MODULES).split()}
-    assert loaded - sys.stdlib_module_names - {"google", "grpc", "numpy"} == {"kio_client"}
+    assert loaded - sys.stdlib_module_names - {"google", "grpc", "numpy", "xxhash"} == {"kio_client"}
 
 
 def imported_by(path, modules):

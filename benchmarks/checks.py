@@ -24,7 +24,7 @@ def check(contender: Contender, server: Server, owned: bool) -> None:
     for (key, value), (right_key, right_value) in pairs:
         if key != right_key:
             raise WrongValueError(f"{contender.name} gave {key!r} in place of {right_key!r}")
-        if not (_same if contender.exact() else _close)(value, right_value):
+        if not (_same(value, right_value) if contender.exact() else _close(value, right_value, contender)):
             raise WrongValueError(f"{contender.name} gave a wrong value for {key!r}")
         if owned and isinstance(value, np.ndarray) and not _owned(value):
             raise WrongValueError(f"{contender.name} gave a borrowed or read-only array for {key!r}")
@@ -49,10 +49,10 @@ def _same(value: Any, right: Any) -> bool:
     return bool(fields) and all(_same(getattr(value, name), getattr(right, name)) for name in fields)
 
 
-def _close(value: NDArray[Any], right: Any) -> bool:
-    """Within one step of a compressed matrix, since rounding may fall to either side."""
+def _close(value: NDArray[Any], right: Any, contender: Contender) -> bool:
     right = np.asarray(right)
-    return value.shape == right.shape and bool(np.abs(value - right).max() <= np.ptp(right) / 60)
+    allowed = np.ptp(right) * contender.tolerance()
+    return value.shape == right.shape and bool(np.abs(value - right).max() <= allowed)
 
 
 def _owned(array: NDArray[Any]) -> bool:

@@ -11,8 +11,8 @@ from benchmarks.workload import Section
 
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
 _LEGEND = (
-    "Figures are medians. Speed is the peer's time over kio's, cost is kio's figure over the peer's, and"
-    ' brackets hold the lowest and the highest round. "Library" is kaldi_native_io.'
+    "Figures are medians. Speed is the peer's time over kio's, cost and rate are kio's figure over the"
+    ' peer\'s, and brackets hold the lowest and the highest round. "Library" is kaldi_native_io.'
 )
 
 
@@ -75,7 +75,7 @@ def _target(row: Row) -> str:
         return ""
     if not row.figure.ratio:
         return f"< {_amount(target, row.figure.unit)}"
-    return f"{'≥' if row.figure.ratio == 'speed' else '≤'} {target:g}x"
+    return f"{'≤' if row.figure.ratio == 'cost' else '≥'} {target:g}x"
 
 
 def _ours_with_spread(row: Row) -> str:

@@ -15,7 +15,17 @@ from benchmarks.rounds import Samples
 from kio_client.kernels import IMPLEMENTATION
 
 VERSION = 1
-_PACKAGES = ("kaldi-kio", "numpy", "grpcio", "protobuf", "kaldi_native_io", "kaldiio", "pyarrow")
+_PACKAGES = (
+    "kaldi-kio",
+    "numpy",
+    "grpcio",
+    "protobuf",
+    "kaldi_native_io",
+    "kaldiio",
+    "pyarrow",
+    "lhotse",
+    "torch",
+)
 
 
 class Result(NamedTuple):

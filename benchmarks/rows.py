@@ -32,7 +32,8 @@ class Row:
     def peer(self) -> str | None:
         """The best of the peers that ran."""
         names = [peer.name for peer in self.workload.peers if peer.name in self.series]
-        return min(names, key=lambda name: median(self.series[name]), default=None)
+        best = max if self.figure.ratio == "rate" else min
+        return best(names, key=lambda name: median(self.series[name]), default=None)
 
     @property
     def ours(self) -> Spread:
@@ -59,13 +60,13 @@ class Row:
             return None
         if not ratio:
             return self.ours.middle < target
-        return ratio.middle >= target if self.figure.ratio == "speed" else ratio.middle <= target
+        return ratio.middle <= target if self.figure.ratio == "cost" else ratio.middle >= target
 
 
 def rows(section: Section, results: Mapping[str, Result]) -> Iterator[Row]:
     for workload in section.workloads:
         for figure in workload.figures if workload.name in results else ():
             samples = results[workload.name].samples
-            yield Row(
-                workload, figure, {name: [each[figure.metric] for each in samples[name]] for name in samples}
-            )
+            names = [name for name in samples if figure.metric in samples[name][0]]
+            series = {name: [each[figure.metric] for each in samples[name]] for name in names}
+            yield Row(workload, figure, series)

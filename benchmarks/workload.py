@@ -10,15 +10,15 @@ from benchmarks.contenders.base import Contender
 
 
 class Figure(NamedTuple):
-    """One row of the report. For every figure that has a target, less is better."""
+    """One row of the report. Less is better, unless its ratio is a rate."""
 
     metric: str
     """Its name in a sample."""
     unit: str
-    ratio: Literal["speed", "cost", ""] = ""
-    """Speed is the peer's figure over kio's, and cost is kio's over the peer's."""
+    ratio: Literal["speed", "cost", "rate", ""] = ""
+    """Speed is the peer's figure over kio's, and cost and rate are kio's over the peer's."""
     target: float | None = None
-    """The least speed, or the most cost. With no ratio, what kio's figure must stay under."""
+    """The least speed or rate, or the most cost. With no ratio, what kio's figure must stay under."""
     title: str = ""
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import values
+from benchmarks.audio_workloads import audio_section
 from benchmarks.contenders.base import KIO, LIBRARY, Contender, TableContender
 from benchmarks.contenders.batches import (
     STEP_SECONDS,
@@ -60,7 +61,7 @@ class Data:
     """The tables at one scale. None is written until a workload needs it."""
 
     def __init__(self, folder: Path, scale: float) -> None:
-        self._folder, self._scale = folder, scale
+        self.folder, self._scale = folder, scale
         self.compressed = self.table("compressed", "compressed_matrix", 3000, values.filterbanks)
         self.few_compressed = self.table("few-compressed", "compressed_matrix", 1000, values.filterbanks)
         self.plain = self.table("plain", "float_matrix", 1500, values.filterbanks)
@@ -73,7 +74,7 @@ class Data:
         return max(round(count * self._scale), 2)
 
     def table(self, name: str, kind: str, count: int, source: Source, shape: type[Table] = Table) -> Table:
-        return shape(self._folder / name, kind, self.scaled(count), source)
+        return shape(self.folder / name, kind, self.scaled(count), source)
 
     def typical(self, kind: str) -> Table:
         table = self.table(f"typical-{kind}", kind, *TYPICAL[kind], WavTable if kind == "wave" else Table)
@@ -97,6 +98,7 @@ def sections(data: Data) -> list[Section]:
             list(_local(data)),
             charted=True,
         ),
+        audio_section(data.folder, data.scaled),
         Section(
             "classes",
             "Compatibility classes",

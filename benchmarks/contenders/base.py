@@ -32,6 +32,10 @@ class Contender(ABC):
         """Whether its values must have the expected bits, or need only be close."""
         return True
 
+    def tolerance(self) -> float:
+        """How close, as a share of a value's range. Rounding may move a compressed matrix by one step."""
+        return 1 / 60
+
     def absence(self) -> str:
         """Why it cannot run on this machine, or ""."""
         return ""

@@ -43,7 +43,11 @@ def succeeds(*arguments, **options):
 
 def test_the_demo():
     output = succeeds("demo")
-    assert b"cards-004  348 x 80 float32" in output
+    assert b"cards-004  348 x 80 float32" in output and b"has the shape (2, 348, 80)" in output
+    picture = [line[3:-1] for line in output.splitlines() if line.startswith(b"  |")]
+    longer, padded = picture[:8], picture[8:]
+    assert len(padded) == 8 and all(line[:40].strip() and not line[45:].strip() for line in padded)
+    assert all(line[45:].strip() for line in longer)
     advice_for_trainers = output.partition(b"trainer")[2]
     assert b"--host" in advice_for_trainers and b"kio://127.0.0.1" not in advice_for_trainers
 

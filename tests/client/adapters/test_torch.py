@@ -1,19 +1,13 @@
-import json
-import socket
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
 
 import kio_client as kio
-from tests.support.checkout import ROOT
 from tests.support.data_dirs import DIM, assert_padded, make_data_dir
+from tests.support.examples import torchrun
 
 pytestmark = pytest.mark.heavy
-
-EXAMPLE = ROOT / "examples" / "train_speakers.py"
 
 
 @pytest.fixture
@@ -116,33 +110,18 @@ def test_an_empty_batch_and_an_error_come_through_workers(adapter, folder):
         adapter.TorchLoader(data.batches(batch_size=1), shuffle=True)
 
 
-def torchrun(processes, url, exp, *flags, meanwhile=lambda job: None):
-    """Runs the example for one epoch, and returns what each rank logged in this run."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = [f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    example = [EXAMPLE, url, exp, "--epochs=1", "--max-frames=200", *flags]
-    job = subprocess.Popen([sys.executable, "-m", "torch.distributed.run", *launch, *example])
-    try:
-        meanwhile(job)
-        assert job.wait(timeout=150) == 0
-    finally:
-        job.terminate()
-        job.wait()
-    logs = [exp / f"rank{rank}.jsonl" for rank in range(processes)]
-    steps = [list(map(json.loads, log.read_text().splitlines())) for log in logs]
-    for log in logs:
-        log.unlink()
-    return steps
+def train(processes, url, exp, *flags, **options):
+    return torchrun(
+        "train_speakers.py", processes, url, exp, "--epochs=1", "--max-frames=200", *flags, **options
+    )
 
 
 @pytest.mark.timeout(480)
-def test_a_job_outlives_a_server_and_finishes_on_more_processes(torch, tmp_path, serve, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_a_job_outlives_a_server_and_finishes_on_more_processes(torch, tmp_path, serve):
     folder = make_data_dir(tmp_path / "train", np.random.default_rng(0).integers(9, 90, 3000))
     one, two = serve(folder.path), serve(folder.path)
     url = f"{one.url}+{two.address}"
-    undisturbed = torchrun(2, url, tmp_path / "calm", "--stop-after=300")
+    undisturbed = train(2, url, tmp_path / "calm", "--stop-after=300")
 
     def kill_a_server(job):
         log = tmp_path / "exp" / "rank0.jsonl"
@@ -152,10 +131,10 @@ def test_a_job_outlives_a_server_and_finishes_on_more_processes(torch, tmp_path,
         one.stop()
         assert log.read_text().count("\n") < 280
 
-    begun = torchrun(2, url, tmp_path / "exp", "--stop-after=300", meanwhile=kill_a_server)
+    begun = train(2, url, tmp_path / "exp", "--stop-after=300", meanwhile=kill_a_server)
     # Equal losses show that the numbers were the same too, and not only the keys.
     assert begun == undisturbed
-    finished = torchrun(3, url, tmp_path / "exp", "--workers=1")
+    finished = train(3, url, tmp_path / "exp", "--workers=1")
     assert len(set(map(len, finished))) == 1
     assert all(step["keys"] for rank in finished for step in rank)
     assert sorted(key for rank in begun + finished for step in rank for key in step["keys"]) == folder.keys

@@ -36,7 +36,7 @@ from kio_client.core.options import Options
 from kio_client.tables.lookup import Table, open
 from kio_client.tables.reading import Reader, load, read
 from kio_client.tables.writing import Writer, create, save
-from kio_client.training import Dataset, Field
+from kio_client.training import Dataset, Field, mix
 from kio_client.values.types import (
     CompressionMethod,
     DoubleMatrix,
@@ -82,6 +82,7 @@ __all__ = [
     "aio",
     "create",
     "load",
+    "mix",
     "open",
     "read",
     "read_blob",

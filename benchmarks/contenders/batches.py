@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import kaldi_native_io as library
 import numpy as np
@@ -18,7 +20,11 @@ from benchmarks.gauges import memory
 from benchmarks.servers import Server, kio_server
 from benchmarks.tables import Entries
 from benchmarks.values import BINS
-from kio_client.training._plan import plan_epoch
+from kio_client.corpora.schema import Schema
+from kio_client.training._chain import StageChain
+from kio_client.training._planning.plan import plan_epoch
+from kio_client.training._planning.planner import Member, Planner, PlanSettings
+from kio_client.training._planning.shares import apportion
 
 MAX_FRAMES = 20_000
 STEP_SECONDS = 0.02
@@ -117,6 +123,39 @@ class Planning(Contender):
 
     def _lengths(self) -> NDArray[np.int64]:
         return np.random.default_rng(0).lognormal(6.2, 0.6, self.count).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class MixturePlanning(Planning):
+    """The same lengths, dealt to corpora of unequal sizes. With equal shares, some repeat and some do not."""
+
+    corpora: int = 100
+
+    def prepare(self, server: Server) -> Job:
+        planner = self._planner()
+        return lambda: [("plan", planner.plan(1))]
+
+    def delivered(self, server: Server) -> Entries:
+        plan, picks = self._planner().plan(1)
+        sources, rows, _ = picks.at(plan.order)
+        starts, sizes = np.append(0, plan.ends[:-1]), np.diff(plan.ends, prepend=0)
+        frames = np.maximum.reduceat(self._lengths()[rows], starts) * sizes
+        yield "shares", np.bincount(sources)
+        yield "overfull batches", int(np.count_nonzero((frames > MAX_FRAMES) & (sizes > 1)))
+
+    def expected(self) -> Entries:
+        return [("shares", np.array(self._counts())), ("overfull batches", 0)]
+
+    def _counts(self) -> list[int]:
+        return apportion([1] * self.corpora, self.count)
+
+    def _planner(self) -> Planner:
+        # A planner reads nothing of a corpus but its lengths, so the benchmark writes no tables.
+        corpus: Any = SimpleNamespace(lengths=self._lengths(), main="feats", schema=Schema({}, "feats"))
+        ends = np.cumsum(apportion(range(self.corpora, 3 * self.corpora, 2), self.count))
+        members = [Member(StageChain(corpus), rows) for rows in np.split(np.arange(self.count), ends[:-1])]
+        settings = PlanSettings(MAX_FRAMES, None, True, 0)
+        return Planner(members, settings, self._counts() if self.corpora > 1 else ())
 
 
 @dataclass(frozen=True)

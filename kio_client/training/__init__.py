@@ -5,5 +5,6 @@ from kio_client.corpora.report import Problem, Report
 from kio_client.training._dataset import Dataset
 from kio_client.training._loader import Loader
 from kio_client.training._minibatch import Minibatch
+from kio_client.training._mixtures.mixture import Mixture, mix
 
-__all__ = ["Dataset", "Field", "Loader", "Minibatch", "Problem", "Report"]
+__all__ = ["Dataset", "Field", "Loader", "Minibatch", "Mixture", "Problem", "Report", "mix"]

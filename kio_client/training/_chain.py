@@ -72,6 +72,13 @@ class StageChain:
             columns = dict(by_field(list(_transformed(columns, stages, rows, contexts, allocated))))
         return padded([context.key for context in contexts], columns, pad, allocated)
 
+    def entries(self, rows: Indices, seed: int, epoch: int, repeats: Indices) -> list[tuple[str, Example]]:
+        """The keys and the examples as stages hold them, to be padded together with another chain's."""
+        pairs = zip(self._contexts(rows, seed, epoch), repeats.tolist(), strict=True)
+        contexts = [context._replace(repeat=repeat) for context, repeat in pairs]
+        examples = _transformed(*self._fetch(rows, contexts), rows, contexts)
+        return [(context.key, example) for context, example in zip(contexts, examples, strict=True)]
+
     def transformed(
         self, columns: Columns, rows: Indices, contexts: list[RandomContext]
     ) -> Iterable[Example]:

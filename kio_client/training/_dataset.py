@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from kio_client import transforms
-from kio_client.core.arguments import check_choice, real, whole
+from kio_client.core.arguments import check_choice, whole
 from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
@@ -21,6 +21,7 @@ from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
 from kio_client.corpora.transcripts import check_encoding
 from kio_client.training._audio_source import AudioSource, StretchSource
+from kio_client.training._batchable import Batchable
 from kio_client.training._chain import StageChain
 from kio_client.training._length_checks import (
     Predicate,
@@ -31,10 +32,8 @@ from kio_client.training._length_checks import (
     warn_if_audio_was_mapped,
     within,
 )
-from kio_client.training._loader import BatchMaker, Loader
-from kio_client.training._minibatch import padding_values
 from kio_client.training._operands import OperandTable, Scope, scope_of
-from kio_client.training._schedule import TOKENS, PlanSettings, Schedule
+from kio_client.training._planning.planner import Member
 from kio_client.training._stages.arithmetic import cmvn, transform, with_settings
 from kio_client.training._stages.audio import Mono, PadTo, Resample, UnitScale, checked_factors, checked_rate
 from kio_client.training._stages.augmentation import AddNoise, Reverb, Volume
@@ -62,7 +61,7 @@ Tables = Mapping[str, Specs | Field]
 _ITERATION_KEYS = 64
 
 
-class Dataset:
+class Dataset(Batchable):
     """Utterances with named fields: a picklable map-style dataset, and the source of training batches.
 
     `source` is a Kaldi data dir, a list of them on any nodes, or `{name: rspecifier or Field}`. `fields`
@@ -404,48 +403,13 @@ class Dataset:
         stage = Map(self._schema, function, field, len(self._chain.stages) if random else None, bool(key))
         return self._then(stage if frame_shift is None else FramingMap(stage, frame_shift))
 
-    def batches(
-        self,
-        *,
-        max_frames: int | None = None,
-        max_seconds: float | None = None,
-        max_tokens: int | None = None,
-        batch_size: int | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        pad: Mapping[str, float] | None = None,
-        prefetch: int = 8,
-    ) -> Loader:
-        """This rank's share of padded batches of similar lengths. Each key comes once in an epoch.
+    @property
+    def _members(self) -> list[Member]:
+        return [Member(self._chain, self._subset.rows)]
 
-        After the transforms, and padding included, a batch has at most `max_frames` frames, `max_seconds`
-        seconds and `max_tokens` items of the field `tokens`, unless one utterance alone has more. It has at
-        most `batch_size` utterances. Every rank takes the same number of steps. Only if the batches cannot
-        be split far enough for that do some ranks get an empty one, in the last step.
-
-        `rank` and `world_size` default to torchrun's. `pad` gives fields a padding value other than 0.
-        `prefetch` batches are made ahead, in as many threads.
-        """
-        if all(limit is None for limit in (max_frames, max_seconds, max_tokens, batch_size)):
-            raise UsageError("batches() needs max_frames, batch_size, max_seconds or max_tokens")
-        if max_tokens is not None and TOKENS not in self.fields:
-            raise UsageError(f"max_tokens counts the field {TOKENS!r}, which tokenize() adds")
-        settings = PlanSettings(
-            None if max_frames is None else whole("max_frames", max_frames, 1),
-            None if batch_size is None else whole("batch_size", batch_size, 1),
-            bool(shuffle),
-            whole("seed", seed),
-            None if max_seconds is None else real("max_seconds", max_seconds, 0.001, 1e9),
-            None if max_tokens is None else whole("max_tokens", max_tokens, 1),
-        )
-        chain, rows = self._chain, self._subset.rows
-        if max_frames is not None and len(probed_rates(chain, rows)) > 1:
-            warn_of_mixed_rates("max_frames", "max_seconds=")
-        schedule = Schedule(chain, rows, settings, rank, world_size)
-        maker = BatchMaker(chain, settings.seed, padding_values(pad, self._schema), rows[:1])
-        return Loader(schedule, maker, whole("prefetch", prefetch, 0), self.report.dropped)
+    @property
+    def _dropped(self) -> int:
+        return self.report.dropped
 
     @property
     def _schema(self) -> Schema:

@@ -68,6 +68,11 @@ def accepted(corpus: Corpus, rows: Indices, where: Predicate) -> Indices:
     return np.concatenate([rows[:0], *kept])
 
 
+def spread(rows: Indices) -> Indices:
+    """A few of `rows`, from all over them."""
+    return rows[np.unique(np.linspace(0, len(rows) - 1, min(_PROBES, len(rows)), dtype=np.int64))]
+
+
 def probed_rates(chain: StageChain, rows: Indices) -> list[float]:
     """The sample rates of some utterances from all over the dataset. Empty if it is not of audio."""
     schema = chain.schema
@@ -77,10 +82,10 @@ def probed_rates(chain: StageChain, rows: Indices) -> list[float]:
     if main.rate:
         return [main.rate]
     rates: set[float] = set()
-    for place in np.unique(np.linspace(0, len(rows) - 1, min(_PROBES, len(rows)), dtype=np.int64)):
+    for row in spread(rows):
         # An unreadable entry is reported when it is read.
         with suppress(DataError, MissingFileError, CommandError):
-            rates.update(chain.corpus.columns[schema.main].sample_rates(rows[[place]]).tolist())
+            rates.update(chain.corpus.columns[schema.main].sample_rates(np.array([row])).tolist())
     return sorted(map(float, rates))
 
 

@@ -8,34 +8,17 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from kio_client.core.batch import Indices
 from kio_client.core.cancellation import abandoned
 from kio_client.core.errors import UsageError
-from kio_client.training._chain import StageChain
-from kio_client.training._minibatch import Minibatch, emptied
-from kio_client.training._schedule import Pass, Schedule, Step
+from kio_client.training._batch_maker import BatchMaker as BatchMaker
+from kio_client.training._batch_maker import SkipCounter
+from kio_client.training._minibatch import Minibatch
+from kio_client.training._schedule import Pass, Schedule
 
 _M = TypeVar("_M", bound=Minibatch)
-
-
-@dataclass(frozen=True, slots=True)
-class BatchMaker:
-    """The part of a loader that a worker needs. It has no position, so it never goes out of date."""
-
-    chain: StageChain
-    seed: int
-    pad: Mapping[str, float]
-    sample_row: Indices
-    """A row whose batch shows what types and dimensions an empty batch has."""
-
-    def __call__(self, step: Step) -> Minibatch:
-        if len(step.rows):
-            return self.chain.batch(step.rows, self.seed, step.epoch, self.pad)
-        return emptied(self.chain.batch(self.sample_row, self.seed, step.epoch, self.pad))
 
 
 class Loader:
@@ -75,7 +58,10 @@ class Loader:
         self._schedule.load_state_dict(state, strict)
 
     def stats(self) -> dict[str, float]:
-        """Totals for this rank since the loader was made. `padding` is a share of the padded frames."""
+        """Totals for this rank since the loader was made. `padding` is a share of the padded frames.
+
+        With `on_error="skip"` there is `skipped` too.
+        """
         return self._delivery.stats()
 
 
@@ -84,9 +70,9 @@ class Delivery:
 
     def __init__(self, schedule: Schedule, maker: BatchMaker, prefetch: int, dropped: int) -> None:
         self.schedule, self.maker, self.prefetch, self.dropped = schedule, maker, prefetch, dropped
-        self._batches = self._utterances = self._frames = self._padded_frames = 0
+        self._batches = self._utterances = self._frames = self._padded_frames = self._skipped = 0
         self._waited = 0.0
-        self._earlier_retries = maker.chain.retries
+        self._earlier_retries = maker.retries
 
     def stats(self) -> dict[str, float]:
         return {
@@ -96,7 +82,8 @@ class Delivery:
             "padding": 1 - self._frames / self._padded_frames if self._padded_frames else 0.0,
             "wait_seconds": self._waited,
             "dropped": self.dropped,
-            "retries": self.maker.chain.retries - self._earlier_retries,
+            "retries": self.maker.retries - self._earlier_retries,
+            **({} if self.maker.max_skipped is None else {"skipped": self._skipped}),
         }
 
     def loop(self, make: Callable[[Pass], Generator[_M, None, None]]) -> Iterator[_M]:
@@ -106,11 +93,14 @@ class Delivery:
     def _deliver(
         self, steps: Pass, make: Callable[[Pass], Generator[_M, None, None]]
     ) -> Generator[_M, None, None]:
+        skips = SkipCounter(self.maker)
         try:
             with closing(make(steps)) as batches:
                 asked = time.perf_counter()
                 for batch, step in zip(batches, steps, strict=True):
                     self._waited += time.perf_counter() - asked
+                    self._skipped += len(batch.skipped)
+                    skips.count(step, batch)
                     self._count(batch)
                     steps.consume(step)
                     yield batch
@@ -139,7 +129,7 @@ class Delivery:
     def _count(self, batch: Minibatch) -> None:
         self._batches += 1
         self._utterances += len(batch)
-        lengths = batch.lengths.get(self.maker.chain.schema.main)
+        lengths = batch.lengths.get(self.maker.chains[0].schema.main)
         if lengths is not None and len(batch):
             self._frames += int(lengths.sum())
             self._padded_frames += int(lengths.max()) * len(batch)

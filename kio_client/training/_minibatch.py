@@ -33,6 +33,10 @@ class Minibatch:
     """For each field that holds sequences, an int64 array of their lengths before padding."""
     sample_rates: dict[str, float] = field(default_factory=dict, repr=False)
     """For each field of audio, in Hz."""
+    sources: Any = field(default=None, repr=False)
+    """In a mixture, an int64 array with the position of each utterance's dataset. Otherwise None."""
+    skipped: list[tuple[str, str]] = field(default_factory=list, repr=False)
+    """The key and the error message of each utterance that `on_error="skip"` left out of this batch."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -134,7 +138,8 @@ def emptied(batch: Minibatch) -> Minibatch:
         if isinstance(array := fields[name], np.ndarray):
             fields[name] = array[..., :0] if name in batch.sample_rates else array[:, :0]
     lengths = {name: values[:0].copy() for name, values in batch.lengths.items()}
-    return Minibatch([], fields, lengths, batch.sample_rates)
+    sources = None if batch.sources is None else batch.sources[:0].copy()
+    return Minibatch([], fields, lengths, batch.sample_rates, sources)
 
 
 def _add_packed(batch: Minibatch, name: str, column: Batch, pad: float) -> None:

@@ -14,7 +14,7 @@ PACKAGE = Path(kio.__file__).parent
 
 MODULES = {
     "__init__": """
-        __version__ aio transforms read open create load save Reader Table Writer Options Dataset Field
+        __version__ aio transforms read open create load save Reader Table Writer Options Dataset Field mix
         KioError AccessError BadValueError BusyError ChangedError CommandError DataError LimitError
         MissingFileError MissingKeyError StorageError UnavailableError UsageError
         CompressionMethod DoubleMatrix DoubleVector FloatMatrix FloatVector HtkHeader MatrixShape WaveData
@@ -24,7 +24,7 @@ MODULES = {
     "transforms/__init__": """
         cmvn crop deltas fbank mfcc select_voiced sliding_cmvn splice subsample transform
     """,
-    "training/__init__": "Dataset Field Loader Minibatch Problem Report",
+    "training/__init__": "Dataset Field Loader Minibatch Mixture Problem Report mix",
     "kaldiio/__init__": """
         ReadHelper WriteHelper load_ark load_mat load_scp load_scp_sequential load_wav_scp open_like_kaldi
         parse_specifier save_ark save_mat
@@ -52,7 +52,10 @@ MEMBERS = {
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",
     training.Loader: "epoch load_state_dict set_epoch state_dict stats",
-    training.Minibatch: "as_dict keys fields lengths sample_rates",
+    training.Minibatch: "as_dict keys fields lengths sample_rates sources skipped",
+    training.Mixture: "batches counts datasets fields filter map labels symbols encode tokenize "
+    + "add_noise fbank mfcc mono pad_to resample reverb spec_augment speed unit_scale volume "
+    + "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
     training.Report: "kept dropped problems hints",
     training.Problem: "reason count examples",
     kio.SequentialInt32Reader: "close done free_current is_open key next open value",

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kio_client.core.rng import crop_start, draws
-from kio_client.training._plan import plan_epoch
+from kio_client.training._planning.plan import plan_epoch
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 world_sizes = st.integers(1, 64)

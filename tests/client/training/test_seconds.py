@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kio_client as kio
-from kio_client.training._plan import plan_epoch
+from kio_client.training._planning.plan import plan_epoch
 from tests.support.audio_dirs import LISTINGS, make_audio_dir, noise
 from tests.support.data_dirs import write_lines
 from tests.support.indexes import index

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kio_client.core.batch import Indices
 from kio_client.core.rng import draw, draws
@@ -33,13 +34,15 @@ _MIN_SWEEPS = 4
 @dataclass(frozen=True, slots=True)
 class Plan:
     order: Indices
-    """Every utterance once."""
+    """The utterances of the epoch, each once."""
     ends: Indices
     """Where in `order` each batch ends."""
+    drop_last: bool = False
+    """Whether a last step that has too few batches for the ranks is dropped. Otherwise they are split."""
 
     def steps_left(self, cursor: int, world_size: int) -> int:
         batches = len(self.ends) - int(self.ends.searchsorted(cursor, "right"))
-        return -(-batches // world_size)
+        return batches // world_size if self.drop_last else -(-batches // world_size)
 
     def step(self, cursor: int, world_size: int) -> list[int]:
         """The `world_size + 1` bounds in `order` of the step at `cursor`. The last is the next cursor.
@@ -49,6 +52,8 @@ class Plan:
         """
         first = int(self.ends.searchsorted(cursor, "right"))
         ends: list[int] = self.ends[first : first + world_size].tolist()
+        if self.drop_last:
+            return [cursor, *ends]
         # Each later step needs an utterance for each rank.
         latest = len(self.order) - (self.steps_left(cursor, world_size) - 1) * world_size
         stop = min(ends[-1], latest) if latest - cursor >= world_size else ends[-1]
@@ -91,6 +96,22 @@ def plan_epoch(
     return Plan(order[sources], new_ends)
 
 
+def shuffled(count: int, *causes: int | str) -> Indices:
+    """The numbers below `count`, in an order that depends only on `causes`."""
+    return sorting_order(draws(count, *causes))
+
+
+def sorting_order(bits: NDArray[np.uint64]) -> Indices:
+    """The indices that sort `bits` by their high bits. The result takes over the memory of `bits`."""
+    # With the index in the low bits no two are equal, so a fast unstable sort has only one possible result.
+    index_mask = np.uint64((1 << len(bits).bit_length()) - 1)
+    bits &= ~index_mask
+    bits |= np.arange(len(bits), dtype=np.uint64)
+    bits.sort()
+    bits &= index_mask
+    return bits.view(np.int64)
+
+
 def _noisily_sorted(lengths: Indices, seed: int, epoch: int) -> Indices:
     """The utterances, roughly from the longest to the shortest."""
     bits = draws(len(lengths), "noise", seed, epoch)
@@ -99,14 +120,8 @@ def _noisily_sorted(lengths: Indices, seed: int, epoch: int) -> Indices:
     bits |= np.float64(1).view(np.uint64)
     stretched = bits.view(np.float64)
     stretched *= lengths + 1
-    # Positive floats sort as their bits do. With the index in the low bits no two are equal, so a fast
-    # unstable sort has only one possible result.
-    index_mask = np.uint64((1 << len(lengths).bit_length()) - 1)
-    bits &= ~index_mask
-    bits |= np.arange(len(lengths), dtype=np.uint64)
-    bits.sort()
-    bits &= index_mask
-    return bits.view(np.int64)[::-1]
+    # Positive floats sort as their bits do.
+    return sorting_order(bits)[::-1]
 
 
 def _capacities(lengths: Indices, max_frames: int | None, batch_size: int | None) -> Indices:

@@ -159,6 +159,8 @@ class Decoder:
         wave = self._wave
         if wave is None or wave.place != (windows, offset, alone):
             wave = self._wave = StoredWave(windows, offset, alone)
+        if cut == WHOLE:
+            return wave.info, wave.length
         bounds = cut.within(self.kind, wave.info)
         value = self._as_asked(wave.read(bounds)) if self.reads_payloads else codecs.crop(wave.info, bounds)
         return value, wave.length

@@ -52,6 +52,7 @@ class CompressedFile:
         self._format = layout.format
         self._file = file
         self._limit = limit
+        self._probed = False
         containers.check_whole(file, layout.format, layout.piped)
         self._stated = layout.sound or self._from_headers()
         """None if only decoding tells the length."""
@@ -70,7 +71,10 @@ class CompressedFile:
         """The file itself if a trainer can decode it, and otherwise its samples."""
         if self._stated and self._is_seekable:
             check_size(self._stated.nbytes(self._stated.samples), self._limit)
-            return packed_file(self._stated, self._file[:])
+            file = self._file[:]
+            if self._format is OGG:
+                containers.check_ogg_page_order(file, everywhere=True)
+            return packed_file(self._stated, file)
         rate, samples = self._streamed(0, self._limit)
         if self._stated and (rate, *samples.shape) != self._stated[:3]:
             raise damaged()
@@ -81,6 +85,9 @@ class CompressedFile:
         if bounds == Bounds.whole(sound.samples, sound.channels):
             return self.whole()
         self._reserve(sound.nbytes(bounds.rows))
+        if self._format is OGG and not self._probed:
+            containers.check_ogg_page_order(self._file, everywhere=False)
+            self._probed = True
         if not bounds.rows:
             samples = np.empty((0, sound.channels), sound.dtype)
         elif self._is_seekable:

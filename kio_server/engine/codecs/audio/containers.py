@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from kio_client.core.errors import DataError
@@ -18,6 +19,7 @@ _OGG_PAGE = struct.Struct("<5xBqI8xB")
 _OGG_LAST_PAGE = 4
 _OGG_TAIL_BYTES = 1 << 16
 """No page is longer."""
+_OGG_PROBE_BYTES = 16 << 10
 _UNKNOWN_SIZES = (2**32 - 1, 2**63 - 1, 2**64 - 1)
 """What programs write that cannot go back to the header."""
 
@@ -38,6 +40,31 @@ def last_ogg_page_samples(file: FileBytes) -> int:
     return last.position - max([0, *(page.position for page in before)])
 
 
+def check_ogg_page_order(file: FileBytes, everywhere: bool) -> None:
+    """Raises DataError if the pages' numbers start again, as in joined files with one serial number.
+
+    Unless it looks `everywhere`, each probe is half as far again into the file as the last one. A probe after
+    a join is then nearer to the start of its stream than the probe before it, so its numbers are lower.
+    """
+    spans = [slice(None)] if everywhere else _probes(len(file))
+    page = re.compile(_OGG_SIGNATURE + b".{9}" + re.escape(bytes(file[14:18])) + b"(....)", re.DOTALL)
+    numbers = [int.from_bytes(number, "little") for span in spans for number in page.findall(file[span])]
+    if any(later <= earlier for earlier, later in pairwise(numbers)):
+        raise _several_streams()
+
+
+def _probes(size: int) -> Iterable[slice]:
+    start, tail = 0, max(size - _OGG_TAIL_BYTES, 0)
+    while start < tail:
+        yield slice(start, min(start + _OGG_PROBE_BYTES, tail))
+        start += max(start // 2, _OGG_PROBE_BYTES)
+    yield slice(tail, size)
+
+
+def _several_streams() -> DataError:
+    return DataError("the Ogg file holds several streams. Were several files joined?")
+
+
 class _OggPage(NamedTuple):
     flags: int
     position: int
@@ -50,7 +77,7 @@ def _check_ogg(file: FileBytes) -> None:
     if last is None or not last.flags & _OGG_LAST_PAGE or bytes(file[last.end : last.end + 1]) == b"O":
         raise DataError("the Ogg file lacks its last page. Was the copy interrupted?")
     if last.stream != _number(file, 14, "<I"):
-        raise DataError("the Ogg file holds several streams. Were several files joined?")
+        raise _several_streams()
 
 
 def _ogg_pages_backwards(file: FileBytes) -> Iterator[_OggPage]:

@@ -133,6 +133,7 @@ def test_a_cut_file_is_an_error(tmp_path, monkeypatch, name):
         (lambda: file_of("vorbis")[: file_of("vorbis").rindex(b"OggS")], "lacks its last page"),
         (lambda: flipped(file_of("vorbis"), len(file_of("vorbis")) // 2), "cut or damaged"),
         (lambda: file_of("opus") + by_soundfile("OGG", "OPUS"), "several streams"),
+        (lambda: file_of("vorbis") * 2, "several streams"),
         (lambda: file_of("mp3") * 2, "Were several files joined"),
         (lambda: by_ffmpeg("-f adts"), "the file is raw AAC, which kio does not read"),
         (lambda: by_ffmpeg("-f wv"), "the file is WavPack"),
@@ -244,6 +245,17 @@ def test_a_segment_of_a_long_recording_takes_little_memory(tmp_path, monkeypatch
         assert tracemalloc.get_traced_memory()[1] < 30 * SAMPLES.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("copies", [(1, 1), (1, 12), (12, 1), (5, 9)])
+def test_a_segment_of_joined_ogg_files_with_one_serial_number_is_refused(tmp_path, monkeypatch, copies):
+    monkeypatch.chdir(tmp_path)
+    first, second = (by_soundfile("OGG", "VORBIS", np.tile(SAMPLES, count)) for count in copies)
+    lay_out(a=first + second.replace(second[14:18], first[14:18]))
+    with pytest.raises(kio.DataError, match="several streams"):
+        part_of(open_table("wav.scp", "", None), Segment(1, 2))
+    lay_out(a=second)
+    assert len(part_of(open_table("wav.scp", "", None), Segment(1, 2))) == RATE
 
 
 @both_places

@@ -13,6 +13,7 @@ from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
 from kio_server.engine.verify.inspection import inspect
 from tests.support.archives import matrices, matrix_header, write_table
+from tests.support.calls import in_a_call
 
 
 @pytest.mark.parametrize("name", ["x.*.ark", "x.*.scp", "x.*.gz"])
@@ -22,7 +23,9 @@ def test_an_inspection_goes_on_from_any_cursor(name):
         Path(f"x.{job}.ark").write_bytes(cut := Path(f"x.{job}.ark").read_bytes()[:-1])
         Path(f"x.{job}.gz").write_bytes(gzip.compress(cut))
     site = ServedSite(".")
-    table = TableCache(site.limits).table(site, TableRef("scp" if "scp" in name else "ark", name, "", True))
+    table = in_a_call(
+        TableCache(site.limits).table, site, TableRef("scp" if "scp" in name else "ark", name, "", True)
+    )
 
     def flat(stages):
         return [entry._replace(error=str(entry.error)) for findings in stages for entry in findings.entries]

@@ -19,6 +19,7 @@ from kio_server.engine.limits import Limits
 from kio_server.engine.storage.files import Descriptor
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
+from tests.support.calls import in_a_call
 from tests.support.servers import Server
 from tests.support.windows import CASES
 
@@ -69,7 +70,7 @@ def reads(monkeypatch):
 
 def served_table(root, path, kind="", **options):
     site = ServedSite(str(root), **options)
-    table = TableCache(site.limits).table(site, TableRef(path[-3:], path, kind))
+    table = in_a_call(TableCache(site.limits).table, site, TableRef(path[-3:], path, kind))
     table.index()
     return table
 

@@ -19,6 +19,7 @@ from kio_server.engine.limits import Limits
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
 from kio_server.service import handlers
+from tests.support.calls import in_a_call
 from tests.support.sounds import ID3_TAG, RATE, SAMPLES, as_soundfile_reads, by_ffmpeg, by_soundfile, shorten
 
 STEREO = np.c_[SAMPLES, SAMPLES[::-1]]
@@ -205,7 +206,7 @@ def test_a_client_that_does_not_ask_for_files_gets_samples(tmp_path, monkeypatch
             (handlers.fetch, pb.FetchRequest(table=table, keys=[b"a"], **fields)),
             (handlers.load, pb.LoadRequest(path=b"a.wav", **fields)),
         ]:
-            [batch] = handler(site, TableCache(site.limits), request)
+            [batch] = in_a_call(list, handler(site, TableCache(site.limits), request))
             assert batch.encodings == [encoding]
             np.testing.assert_array_equal(samples_of(next(batch.values()))[1][:, 0], SAMPLES)
 
@@ -214,7 +215,7 @@ def test_both_ends_limit_the_decoded_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lay_out(a=file_of("opus"), b=shorten(np.zeros(60 * 256, np.int16)))
     site = ServedSite(str(tmp_path), limits=Limits(max_entry_bytes=30_000))
-    table = TableCache(site.limits).table(site, TableRef("scp", "wav.scp"))
+    table = in_a_call(TableCache(site.limits).table, site, TableRef("scp", "wav.scp"))
     for key in (b"a", b"b"):
         with pytest.raises(kio.LimitError, match="expands"):
             list(table.fetch([key]))

@@ -8,6 +8,7 @@ import pytest
 
 from kio_server.engine.storage.files import Descriptor
 from tests.support.kernels import compiled, implementation, twin, uncompiled  # noqa: F401
+from tests.support.minio import minio, s3  # noqa: F401
 from tests.support.places import AsyncPlace, Place
 from tests.support.servers import Server
 

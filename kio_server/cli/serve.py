@@ -23,7 +23,9 @@ _log = logging.getLogger("kio")
 
 @click.command(params=sources.parameters())
 def serve(**flags: Any) -> None:
-    """Serve the tables under ROOT. Once it accepts calls, one line on stdout ends in its URL.
+    """Serve the tables under ROOT, a folder or s3://BUCKET/PREFIX.
+
+    Once it accepts calls, one line on stdout ends in its URL.
 
     Each flag is also a variable, as KIO_TOKEN_FILE is --token-file, and a key of the --config file. A flag
     wins over a variable, and a variable over the file. In a variable, `:` separates the items of a list.
@@ -46,6 +48,7 @@ def serve(**flags: Any) -> None:
 
 def _setup(settings: ServeSettings) -> ServerSetup:
     """Finds every mistake before anything listens."""
+    from kio_server.engine.storage.sites import buckets
     from kio_server.engine.storage.sites.served import ServedSite
     from kio_server.service import ports
     from kio_server.service.access import Authenticator
@@ -67,8 +70,12 @@ def _setup(settings: ServeSettings) -> ServerSetup:
         limits=settings.limits,
         secrets=filter(None, (settings.token_file, settings.tls_key, settings.config)),
     )
+    prefixes = site.object_prefixes
     if settings.index_dir:
-        site.index_site = ServedSite(settings.index_dir)
+        site.index_site = indexes = ServedSite(settings.index_dir)
+        prefixes = prefixes + indexes.object_prefixes
+    if prefixes:
+        buckets.require_readable(prefixes)
     authenticator = Authenticator(site, settings.token_file)
     port = ports.Port(address, shared=settings.workers > 1)
     listener = None

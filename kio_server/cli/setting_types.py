@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kio_server.engine.storage.sites.object_names import is_object
+
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _LARGEST = 1 << 62
@@ -29,6 +31,15 @@ def text(metavar: str) -> SettingType:
 
 def path(metavar: str) -> SettingType:
     return SettingType(metavar, "a path", _filled, os.path.join)
+
+
+def folder(metavar: str) -> SettingType:
+    """A path, or a prefix in an object store."""
+    return path(metavar)._replace(anchor=_anchored_folder)
+
+
+def _anchored_folder(folder: str, text: str) -> str:
+    return text if is_object(text) else os.path.join(folder, text)
 
 
 def choice(*words: str) -> SettingType:
@@ -67,7 +78,7 @@ def _mapping(text: str) -> tuple[str, str]:
 
 def _anchored_mapping(folder: str, text: str) -> str:
     old, new = _mapping(text)
-    return f"{old}={os.path.join(folder, new)}"
+    return f"{old}={_anchored_folder(folder, new)}"
 
 
 PORT = SettingType("PORT", "a port from 0 to 65535", lambda text: _between(0, int(text), 65535))

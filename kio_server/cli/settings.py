@@ -44,18 +44,18 @@ def _setting(type: SettingType, default: object, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ServeSettings:
-    root: str = _setting(types.path("ROOT"), "", "The folder to serve.")
+    root: str = _setting(types.folder("ROOT"), "", "The folder or s3:// prefix to serve.")
     host: str = _setting(types.text("HOST"), "127.0.0.1", "The address to listen on.")
     port: int = _setting(types.PORT, DEFAULT_PORT, "0 picks a free one.")
     workers: int = _setting(types.COUNT, 1, "How many processes share the port. Each has its own limits.")
     also: tuple[str, ...] = _setting(
-        types.path("DIR"), (), "A folder that scripts and symlinks may lead into."
+        types.folder("DIR"), (), "A folder or s3:// prefix that scripts and symlinks may lead into."
     )
     map: tuple[tuple[str, str], ...] = _setting(
         types.MAPPING, (), "Rewrite a prefix in scripts and symlinks."
     )
     writable: tuple[str, ...] = _setting(types.text("SUBDIR"), (), "A folder that clients may write in.")
-    index_dir: str = _setting(types.path("DIR"), "", "The folder that kio index --output wrote to.")
+    index_dir: str = _setting(types.folder("DIR"), "", "Where kio index --output wrote to.")
     allow_command: tuple[str, ...] = _setting(types.PROGRAM, (), "A program that scripts' pipes may run.")
     token_file: str = _setting(types.path("FILE"), "", "Lines of TOKEN [read-write] [prefix=DIR]...")
     tls_cert: str = _setting(types.path("FILE"), "", "The server's certificate chain, as PEM.")
@@ -158,7 +158,9 @@ def _from_variables(environment: Mapping[str, str]) -> dict[str, object]:
         if (setting := known.get(variable)) is None:
             raise _unknown(f"the variable {variable}", variable, [*known, *_OTHER_VARIABLES])
         if text:
-            values[setting.name] = setting.parsed(text.split(":") if setting.is_list else [text], variable)
+            values[setting.name] = setting.parsed(
+                re.split(":(?!//)", text) if setting.is_list else [text], variable
+            )
     return values
 
 

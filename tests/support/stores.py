@@ -57,7 +57,9 @@ class MemoryStore(Site):
 
     def _names(self, folder):
         prefix = posixpath.join(folder, "")
-        return list({name[len(prefix) :].split("/")[0] for name in self.objects if name.startswith(prefix)})
+        return dict.fromkeys(
+            {name[len(prefix) :].split("/")[0] for name in self.objects if name.startswith(prefix)}
+        )
 
 
 class _Object(Source):

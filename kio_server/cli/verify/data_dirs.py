@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import Segment
+from kio_client.core.backend import FileInfo, Segment
 from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client.core.keys import is_utf8, quoted, to_text
 from kio_client.corpora.fields import SCRIPT_KINDS
@@ -28,15 +28,17 @@ _SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
 
 
-def tables_in(folder: str) -> list[TableCheck]:
+def tables_in(
+    folder: str, list_files: Callable[[str], list[FileInfo]] = lambda path: browse(path, None)
+) -> list[TableCheck]:
     """Raises MissingFileError if it has none, and UsageError if it is a file."""
-    files = browse(folder, None)
+    files = list_files(folder)
     names = {file.name for file in files if not file.folder}
     folder = folder.rstrip("/")
     for name in set(_USUAL) - names:
         # A listing leaves out a link that a server would not follow.
         try:
-            browse(f"{folder}/{name}", None)
+            list_files(f"{folder}/{name}")
         except AccessError:
             names.add(name)
         except MissingFileError:

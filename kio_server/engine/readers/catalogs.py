@@ -20,6 +20,7 @@ from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import key_only
 from kio_server.engine.readers.windows import StreamWindows, Windows
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pinned_files import PinnedFiles
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sources import Input, Source
@@ -72,6 +73,8 @@ class Catalog(ABC):
         self.origin = origin
         self.columns = columns
         self._stored = stored
+        self.in_object_store = bool(origin.bucket)
+        """Whether the entries seem to lie in one. A reader sets it when it meets one that does."""
         self.shapes: Shapes | None = None
         self.skipped: list[Skipped] = []
         """Damage that hides the rest of the file from a permissive read."""
@@ -150,12 +153,8 @@ class ScriptCatalog(Catalog):
 
     def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
         self.check()
-        for source in np.unique(self.columns.source_ids[rows]).tolist():
-            if file := self._file(source):
-                file.check()
-            elif self._pinned.is_new(self.origin, to_text(self.columns.sources[source])):
-                return False
-        return True
+        sources = np.unique(self.columns.source_ids[rows]).tolist()
+        return all(overlapped(self._holds, sources) if self.in_object_store else map(self._holds, sources))
 
     def place(self, row: int) -> str:
         return f"{self.origin.name}, line {self.columns.lines.item(row)}"
@@ -177,6 +176,12 @@ class ScriptCatalog(Catalog):
             return None
         row = int((self.columns.source_ids == empty[0]).argmax())
         return row, key_only(self.place(row))
+
+    def _holds(self, source: int) -> bool:
+        if file := self._file(source):
+            file.check()
+            return True
+        return not self._pinned.is_new(self.origin, to_text(self.columns.sources[source]))
 
     def _file(self, source: int) -> Source | None:
         if source not in self._files:
@@ -212,7 +217,9 @@ class ArchiveCatalog(Catalog):
         cls, archive: Input, start: int, decoder: Decoder, permissive: bool, spool: Spool, limits: Limits
     ) -> ArchiveCatalog:
         if content := archive.seekable():
-            keys, offsets, shapes, skipped = _walk(Windows(content, limits), decoder, start, permissive)
+            keys, offsets, shapes, skipped = _walk(
+                Windows(content.in_order(), limits), decoder, start, permissive
+            )
         else:
             with closing(Tee(expanded(archive, limits), spool)) as tee:
                 keys, offsets, shapes, skipped = _walk(StreamWindows(tee, limits), decoder, start, permissive)

@@ -2,13 +2,15 @@
 
 The scan kernels take entries in bulk. An entry that they decline goes to its codec, which also reports any
 fault. A cached read uses the kernels alone, on bytes in the page cache, so that an event loop may run it.
+In an object store, each run gets a reader of its own in a thread, so that the waits overlap.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from copy import copy
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,30 +19,30 @@ from kio_client.core import cancellation
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import BATCH_BYTES, MESSAGE_BYTES, Batch, Encoding, Packed, Skipped
 from kio_client.core.errors import KioError, is_skippable, located
-from kio_client.core.keys import quoted, to_text
+from kio_client.core.keys import quoted
 from kio_client.values.audio import decoded, placed
-from kio_server.engine import codecs
+from kio_server.engine import memory
 from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
+from kio_server.engine.readers.entry_blocks import CHEAP_BYTES, EntryBlock, ReadSize
 from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Source
+from kio_server.engine.storage.sources import Source, StoreError
 
 Selection = tuple[Catalog, NDArray[np.int64], Sequence[Part]]
 """Some rows of a catalog, with either no parts or one part for each row."""
 
 BLOCK_ROWS = 4096
 """How many entries are located at once."""
-_CHEAP_BYTES = 8 << 10
-"""Reading this many bytes in vain costs no more than a system call."""
 _SMALL_ENTRY = 16 << 10
 """The shapes of smaller entries are cheaper to read in one run than with a seek for each."""
-_PAGE = 4096
-_LARGEST_BLIND_READ = 128 << 10
-"""A value keeps the whole of its read alive, so a read that the catalog cannot size stays small."""
+_MOST_PARTS = 4
+"""How many parts of one object in an object store are read together, with one read of its header."""
 _ENTRY_OVERHEAD = 16
+_FULL_BATCH = BATCH_BYTES * 3 // 4
 _MOST_SEEKS = 256
 """How many headers are read between two checks for cancellation."""
 
@@ -52,66 +54,12 @@ class Entry(NamedTuple):
     length: int
 
 
-class ReadSize:
-    """The rule for how much to read for an entry, whose length no file states. Threads may share it."""
-
-    def __init__(self) -> None:
-        self._ample = _PAGE
-        """A size that would have held each of the recent entries."""
-
-    def guess(self, room: int) -> int:
-        """`room` is the distance to the next entry listed. It is too much if a script leaves entries out."""
-        return room if 0 < room <= self._ample else min(self._ample, _LARGEST_BLIND_READ)
-
-    def note(self, length: int) -> None:
-        self._ample = min(max(_PAGE + length * 3 // 2, self._ample * 15 // 16), MESSAGE_BYTES)
+class _TooLarge(BaseException):
+    """An entry needs memory that must be reserved, and only the call's own thread can reserve any."""
 
 
-class _EntryBlock:
-    """Where some entries lie, as lists, and which of them follow each other in one file."""
-
-    def __init__(self, catalog: Catalog, rows: NDArray[np.int64], parts: Sequence[Part]) -> None:
-        columns = catalog.columns
-        self.catalog = catalog
-        self.rows: list[int] = rows.tolist()
-        self.keys = columns.keys.take(rows)
-        self.parts = parts
-        self.headers: Batch | None = None
-        """The entries' shapes from a stored index, if the call wants no more than those."""
-        sources, offsets, ranges = columns.source_ids[rows], columns.offsets[rows], columns.range_ids[rows]
-        self.sources: list[int] = sources.tolist()
-        self.offsets: list[int] = offsets.tolist()
-        self.ranges: list[int] = ranges.tolist()
-
-        following = np.minimum(rows + 1, len(catalog) - 1)
-        room = (columns.offsets[following] - offsets) * (columns.source_ids[following] == sources)
-        self.room: list[int] = room.tolist()
-        """The distance to the next entry listed. It is 0 or less if that one does not follow in the file."""
-
-        whole = (ranges < 0) & (offsets >= 0)
-        if parts:
-            whole &= [part is None for part in parts]
-        self.whole: list[bool] = whole.tolist()
-        gaps = offsets[1:] - offsets[:-1]
-        joined = whole[:-1] & whole[1:] & (gaps > 0) & (gaps <= room[:-1] + _CHEAP_BYTES)
-        joined &= sources[1:] == sources[:-1]
-        self._run_ends: list[int] = [*(np.flatnonzero(~joined) + 1).tolist(), len(rows)]
-
-    def run_end(self, start: int, span: int) -> int:
-        """The end of the run of neighbours from `start` on that begin within `span` bytes."""
-        stop = self._run_ends[bisect_right(self._run_ends, start)]
-        return bisect_right(self.offsets, self.offsets[start] + span, start + 1, stop)
-
-    def file_end(self, start: int, most: int) -> int:
-        """The end of the first `most` entries from `start` on that lie whole in one file, in any order."""
-        stop, source = min(start + most, len(self.rows)), self.sources[start]
-        return next((i for i in range(start, stop) if not self.whole[i] or self.sources[i] != source), stop)
-
-    def cut(self, i: int) -> Cut:
-        part = self.parts[i] if self.parts else None
-        if self.ranges[i] < 0:
-            return Cut(None, part)
-        return Cut(codecs.Range.parse(to_text(self.catalog.columns.ranges[self.ranges[i]])), part)
+def _refuse_memory(size: int) -> NoReturn:
+    raise _TooLarge
 
 
 class EntryReader:
@@ -156,7 +104,7 @@ class EntryReader:
     def cached_read(self, keys: Sequence[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
         """Returns the first entries, up to one that needs a disk or a codec, or does not fit a message.
 
-        It waits for no disk and no lock, and raises only if a file has changed. It makes no _EntryBlock,
+        It waits for no disk and no lock, and raises only if a file has changed. It makes no EntryBlock,
         which would cost more than reading a few entries does.
         """
         if self._lists_keys:
@@ -176,7 +124,7 @@ class EntryReader:
 
     def each(self, catalog: Catalog, rows: NDArray[np.int64]) -> Iterator[Entry | KioError]:
         """Yields up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
-        block = _EntryBlock(catalog, rows, ())
+        block = EntryBlock(catalog, rows, ())
         for i, row in enumerate(rows.tolist()):
             cancellation.check()
             try:
@@ -193,31 +141,81 @@ class EntryReader:
 
     def _read(self, catalog: Catalog, rows: NDArray[np.int64], parts: Sequence[Part]) -> Iterator[Batch]:
         catalog.check()
-        block = _EntryBlock(catalog, rows, parts)
+        block = EntryBlock(catalog, rows, parts)
         stored = None if self._lists_keys or self._decoder.reads_payloads else catalog.stored
         if stored and stored.rows[rows].min() >= 0:
             self._decoder.settle(stored.kind)
             block.headers = stored.batch(block.keys, block.rows)
-        i = 0
-        while i < len(rows):
+        i = yield from self._read_here(block, until_object=True)
+        if i < len(rows):
+            yield from self._read_overlapped(block, i)
+
+    def _read_here(self, block: EntryBlock, until_object: bool = False) -> Generator[Batch, None, int]:
+        """Reads entries one run after another, and returns the number of the first that it left."""
+        catalog, i = block.catalog, 0
+        until_object &= not (self._lists_keys or block.headers)
+        while i < len(block.rows) and not (until_object and catalog.in_object_store):
             if self._lists_keys:
                 taken = self._take_keys(block)
             elif block.headers:
-                taken = self._take_one(block, i) if parts else self._take_headers(block.headers)
+                taken = self._take_one(block, i) if block.parts else self._take_headers(block.headers)
             else:
                 taken = self._take_run(block, i) or self._take_shapes(block, i) or self._take_one(block, i)
             i += taken
             self.done += taken
-            if self._batch_bytes >= BATCH_BYTES * 3 // 4:
+            if self._batch_bytes >= _FULL_BATCH:
                 yield from self._flush()
                 catalog.check()
+        return i
+
+    def _read_overlapped(self, block: EntryBlock, start: int) -> Iterator[Batch]:
+        """A run that its own reader cannot deliver is read again here, which also reports any fault."""
+        with closing(overlapped(self._read_apart, self._runs(block, start))) as outcomes:
+            for run, reader, batches in outcomes:
+                if reader and reader._decoder.settled:
+                    self._decoder.settle(reader._decoder.kind)
+                if not (reader and reader._decoder.settled and reader._decoder.kind == self._decoder.kind):
+                    yield from self._read_here(run)
+                    continue
+                self._dense = reader._dense
+                for batch in batches:
+                    self._batch.extend(batch)
+                    self._batch_bytes += sum(map(len, [*batch.keys, *batch.data])) + _ENTRY_OVERHEAD * len(
+                        batch
+                    )
+                    self._batch_bytes += sum(len(key) + len(str(error)) for key, error in batch.skipped)
+                    self.done += len(batch) + len(batch.skipped)
+                    if self._batch_bytes >= _FULL_BATCH:
+                        yield from self._flush()
+                        block.catalog.check()
+
+    def _runs(self, block: EntryBlock, i: int) -> Iterator[EntryBlock]:
+        while i < len(block.rows):
+            stop = (
+                block.run_end(i, BATCH_BYTES * self._dense)
+                if block.whole[i]
+                else block.object_end(i, _MOST_PARTS)
+            )
+            yield EntryBlock(block.catalog, np.array(block.rows[i:stop]), block.parts[i:stop])
+            i = stop
+
+    def _read_apart(self, run: EntryBlock) -> tuple[EntryBlock, EntryReader | None, list[Batch]]:
+        """Reads a run with a new reader, in any thread. The reader is None if it failed."""
+        memory.reserver.set(_refuse_memory)
+        reader = EntryReader(self._site, copy(self._decoder), self._permissive, self._policy, self._read_size)
+        try:
+            return run, reader, [*reader._read_here(run), *reader._flush()]
+        except StoreError:
+            raise
+        except (KioError, _TooLarge):
+            return run, None, []
 
     def _flush(self) -> Iterator[Batch]:
         batch, self._batch, self._batch_bytes = self._batch, Batch(), 0
         if batch.keys or batch.skipped:
             yield self._decoder.finish(batch)
 
-    def _take_keys(self, block: _EntryBlock) -> int:
+    def _take_keys(self, block: EntryBlock) -> int:
         self._batch.keys += block.keys
         self._batch_bytes += sum(map(len, block.keys)) + _ENTRY_OVERHEAD * len(block.keys)
         return len(block.keys)
@@ -227,7 +225,7 @@ class EntryReader:
         self._batch_bytes += sum(map(len, headers.keys)) + 2 * _ENTRY_OVERHEAD * len(headers)
         return len(headers)
 
-    def _take_run(self, block: _EntryBlock, i: int) -> int:
+    def _take_run(self, block: EntryBlock, i: int) -> int:
         """Takes what a scan accepts of a run, and returns how many. It leaves faults to `_take_one`."""
         if not (self._decoder.form and self._dense and block.whole[i]):
             return 0
@@ -241,6 +239,8 @@ class EntryReader:
             if isinstance(windows, str):
                 return 0
             windows.load(first, 1, last + self._read_size.guess(block.room[stop - 1]))
+        except StoreError:
+            raise
         except KioError:
             return 0
         window = windows.held(first)
@@ -276,7 +276,7 @@ class EntryReader:
             size = min(2 * size, room)
         return 0
 
-    def _take_shapes(self, block: _EntryBlock, i: int) -> int:
+    def _take_shapes(self, block: EntryBlock, i: int) -> int:
         """As `_take_run`, for matrices that lie far apart, if only their shapes are wanted."""
         if not (block.whole[i] and self._decoder.reads_matrix_shapes):
             return 0
@@ -303,7 +303,7 @@ class EntryReader:
         self._scan_limit = 4 * taken + 1
         return taken
 
-    def _take_one(self, block: _EntryBlock, i: int) -> int:
+    def _take_one(self, block: EntryBlock, i: int) -> int:
         cancellation.check()
         key = block.keys[i]
         try:
@@ -319,7 +319,7 @@ class EntryReader:
             self._batch_bytes += len(key) + len(value.data) + _ENTRY_OVERHEAD
         return 1
 
-    def _value(self, block: _EntryBlock, i: int) -> Packed:
+    def _value(self, block: EntryBlock, i: int) -> Packed:
         cut, offset = block.cut(i), block.offsets[i]
         if block.headers:  # a stored shape is that of the script's range already
             return Cut(None, cut.part).apply(self._decoder.kind, next(block.headers.slice(i, i + 1).values()))
@@ -344,13 +344,15 @@ class EntryReader:
         # A view of a few rows would keep a large read alive, and the batch's size would not count it.
         return value if cut == WHOLE else value._replace(data=bytes(value.data))
 
-    def _input(self, block: _EntryBlock, i: int) -> Windows | str:
+    def _input(self, block: EntryBlock, i: int) -> Windows | str:
         """Consecutive entries of a source share one input, so that a pipe runs once for all their ranges."""
         current = self._current
         if current is None or current[0] is not block.catalog or current[1] != block.sources[i]:
             is_cut = block.ranges[i] >= 0 or bool(block.parts and block.parts[i])
             source = block.catalog.source(block.rows[i], CachePolicy.ALL if is_cut else self._policy)
             windows = source if isinstance(source, str) else Windows(source, self._site.limits)
+            if not isinstance(source, str) and source.bucket:
+                block.catalog.in_object_store = True
             current = self._current = (block.catalog, block.sources[i], windows)
         return current[2]
 
@@ -366,7 +368,7 @@ class EntryReader:
     def _note(self, length: int, room: int) -> None:
         self._read_size.note(length)
         self._last_length = length
-        self._dense = room <= 2 * length + _CHEAP_BYTES
+        self._dense = room <= 2 * length + CHEAP_BYTES
 
 
 def _file_place(windows: Windows, offset: int) -> str:

@@ -123,7 +123,7 @@ class StreamWindows(Windows):
 def windows_in_order(opened: Input, limits: Limits) -> Iterator[Windows]:
     """Windows for one pass over any input, from its start to its end."""
     if source := opened.seekable():
-        yield Windows(source, limits)
+        yield Windows(source.in_order(), limits)
     else:
         with closing(expanded(opened, limits)) as stream:
             yield StreamWindows(stream, limits)

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.errors import AccessError, KioError, MissingFileError
+from kio_client.core.errors import AccessError, MissingFileError
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.kernels import KeyIndex, Strings
 from kio_server.engine.codecs.kernels import ScriptColumns
@@ -26,6 +26,7 @@ from kio_server.engine.storage.checked_source import (
 )
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.filenames import Filename
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pinned_files import PinnedFiles
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.base import Site
@@ -92,12 +93,12 @@ class CheckedFiles(PinnedFiles):
     def are_allowed(self) -> bool:
         """Whether the site has and allows the folder of every file. To ask for each file takes too long."""
         script = self.own[0].source
-        for folder in {name.rpartition(b"/")[0] for name in self._sums.names}:
-            try:
-                self.site.status(to_text(folder) or ".", script)
-            except KioError:
-                return False
-        return True
+
+        def is_allowed(folder: bytes) -> bool:
+            return self.site.exists(to_text(folder) or ".", script)
+
+        folders = {name.rpartition(b"/")[0] for name in self._sums.names}
+        return all(overlapped(is_allowed, folders) if script and script.bucket else map(is_allowed, folders))
 
     def pin(self, script: Input, columns: ScriptColumns) -> None:
         """The checksums have pinned every file already."""

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import ChangedError, MissingFileError, StorageError
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.sources import Source
 
 BLOCK_BYTES = 16 << 10
@@ -34,9 +35,9 @@ class FileSums(NamedTuple):
     @classmethod
     def of(cls, file: Source, on_read: Callable[[int], object] = lambda _: None) -> FileSums:
         """Reads the whole file, and tells `on_read` the size of each piece."""
-        sums = []
+        sums, ahead = [], file.in_order()
         for offset in range(0, file.size, BATCH_BYTES):
-            data = memoryview(file.read(offset, BATCH_BYTES))
+            data = memoryview(ahead.read(offset, BATCH_BYTES))
             sums.append(_block_sums(data))
             on_read(len(data))
         return cls(file.size, file.seekable() is None, b"".join(sums))
@@ -55,7 +56,7 @@ class CheckedSource(Source):
 
     def __init__(self, file: Source, recorded: FileSums, find: Callable[[], Source | None]) -> None:
         """`find` returns the file that has the same name now."""
-        self.name, self.path = file.name, file.path
+        self.name, self.path, self.bucket = file.name, file.path, file.bucket
         self.size, self._gzipped, self._sums = recorded
         self.stamp = xxh3_128_digest(self._sums)
         self._find = find
@@ -64,7 +65,10 @@ class CheckedSource(Source):
         self._require_size(file)
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[Buffer]:
-        return [self.read_ahead(offset, size, size) for offset, size in ranges]
+        def read(span: tuple[int, int]) -> Buffer:
+            return self.read_ahead(span[0], span[1], span[1])
+
+        return list(overlapped(read, ranges) if self.bucket else map(read, ranges))
 
     def read_ahead(self, offset: int, needed: int, wanted: int) -> Buffer:
         """A bad block after the needed bytes only shortens the result, so it fails no other entry."""
@@ -101,7 +105,7 @@ class CheckedSource(Source):
     def _read(self, start: int, size: int) -> memoryview:
         for _ in range(_MOST_REOPENINGS):
             try:
-                if not self._is_open:
+                if not (self._is_open or self.bucket):
                     self._file.seekable()  # a file gives cached reads only after this
                     self._is_open = True
                 return memoryview(self._file.read(start, size))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from kio_client.core.keys import to_text
 from kio_client.core.specifiers import is_url
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.storage.filenames import Filename, parse_input
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pipe_cache import Buffered, CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input, Source
+from kio_server.engine.storage.sources import Input, Source, StoreError
+
+_I = TypeVar("_I")
 
 _MOST_WHOLE_FILES = 10_000
 """A script may name millions of single-object files. Only this many are pinned, and the others must be older
@@ -73,9 +76,10 @@ class PinnedFiles:
         chosen[whole_files] = True
         self._whole_files += len(whole_files)
         self.has_unpinned |= not chosen.all()
-        for name in map(to_text, columns.sources.take(np.flatnonzero(chosen))):
-            if (script, name) not in self.listed:
-                self._pin(script, name, self._find_listed(script, name))
+        names = map(to_text, columns.sources.take(np.flatnonzero(chosen)))
+        new = [name for name in names if (script, name) not in self.listed]
+        for name, file in zip(new, find_each(partial(self._find_listed, script), new), strict=True):
+            self._pin(script, name, file)
 
     def source(self, script: Input, name: str, has_offset: bool, policy: CachePolicy) -> Source | str:
         """The content that a script's line names, or its URL."""
@@ -116,9 +120,11 @@ class PinnedFiles:
 
     def is_current(self) -> bool:
         """Whether every name still leads to the same version of the same file."""
+        listed = self.listed.copy()
+        found = find_each(lambda line: self._find_listed(*line), listed)
         return self._own_are_current() and all(
-            stamp_or_none(self._find_listed(script, name)) == stamp_or_none(file)
-            for (script, name), file in list(self.listed.items())
+            stamp_or_none(now) == stamp_or_none(then)
+            for now, then in zip(found, listed.values(), strict=True)
         )
 
     def _own_are_current(self) -> bool:
@@ -140,13 +146,20 @@ class PinnedFiles:
     def _find_own(self) -> list[TableFile]:
         filename = parse_input(self._path)
         names = [filename._replace(path=path) for path in self.site.glob(filename.path)]
-        return [TableFile(name, self.site.file(name)) for name in names]
+        return list(map(TableFile, names, find_each(self.site.file, names)))
 
     def _find_listed(self, script: Input, name: str) -> Source | None:
         try:
             return None if is_url(name) else self.site.file(parse_listed(name), script)
+        except StoreError:
+            raise
         except KioError:  # reading an entry of that file raises the error again
             return None
+
+
+def find_each(find: Callable[[_I], Source | None], names: Iterable[_I]) -> Iterator[Source | None]:
+    """As `map`. Once one name has led to an object store, the others are looked up in parallel."""
+    return overlapped(find, names, after=lambda file: file and file.bucket)
 
 
 def parse_listed(name: str) -> Filename:

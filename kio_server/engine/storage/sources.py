@@ -8,12 +8,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from kio_client.core.batch import Buffer
-from kio_client.core.errors import ChangedError
+from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.errors import ChangedError, KioError, StorageError
+from kio_server.engine.storage.parallel import Started
 
 GZIP_MAGIC = b"\x1f\x8b"
+_MOST_BLOCKS_AHEAD = 8
+
+
+class StoreError(StorageError):
+    """An object store failed. That says nothing about the file, so it never counts as a missing one."""
 
 
 class Status(NamedTuple):
@@ -31,6 +38,8 @@ class Input(ABC):
     """As the user or the script wrote it."""
     path: bytes = b""
     """Where the site found it. Empty if it is not stored under a name."""
+    bucket = ""
+    """Set if it lies in an object store. Reads should then overlap, and stamps hold on every machine."""
     answers_from_memory = True
     """Whether `check` is sure not to wait for another machine."""
 
@@ -93,7 +102,11 @@ class Source(Input):
         return None if self._gzipped else self
 
     def stream(self) -> Stream:
-        return _SourceStream(self)
+        return _SourceStream(self.in_order())
+
+    def in_order(self) -> Source:
+        """The same bytes, for one thread that reads them from front to back."""
+        return _ReadingAhead(self) if self.bucket else self
 
     def written_after(self, time_ns: int) -> bool:
         """Whether this version came to be under its name after this time of day."""
@@ -110,6 +123,7 @@ class Slice(Source):
         self.name = name
         self.size = size
         self.answers_from_memory = whole.answers_from_memory
+        self.bucket = whole.bucket
         self._whole = whole
         self._start = start
 
@@ -120,6 +134,51 @@ class Slice(Source):
 
     def check(self) -> None:
         self._whole.check()
+
+
+class _ReadingAhead(Slice):
+    """Fetches the blocks that follow a read. It fetches more of them the longer the reads stay in order."""
+
+    def __init__(self, whole: Source) -> None:
+        super().__init__(whole.name, whole, 0, whole.size)
+        self._blocks: dict[int, Started[Buffer] | Buffer] = {}
+        self._in_order = 0
+        """How many blocks were used since the last jump."""
+
+    def read(self, offset: int, size: int) -> Buffer:
+        return self.read_ahead(offset, size, size)
+
+    def read_ahead(self, offset: int, needed: int, wanted: int) -> Buffer:
+        stop = min(offset + wanted, self.size)
+        numbers = range(offset // BATCH_BYTES, -(-stop // BATCH_BYTES))
+        if offset < stop and len(numbers) <= _MOST_BLOCKS_AHEAD:
+            self._start_blocks(numbers)
+            try:
+                return b"".join([self._part(number, offset, stop) for number in numbers])
+            except StoreError:
+                raise
+            except KioError:  # the fault may lie outside the bytes that are needed
+                self._blocks.clear()
+        return self._whole.read_ahead(offset, needed, wanted)
+
+    def _start_blocks(self, numbers: range) -> None:
+        if numbers.start not in self._blocks:
+            self._in_order = 0
+        stop = min(
+            numbers.stop + min(2 * self._in_order + 1, _MOST_BLOCKS_AHEAD), -(-self.size // BATCH_BYTES)
+        )
+        self._blocks = {
+            number: self._blocks.get(number)
+            or Started(partial(self._whole.read, number * BATCH_BYTES, BATCH_BYTES))
+            for number in range(numbers.start, stop)
+        }
+
+    def _part(self, number: int, offset: int, stop: int) -> memoryview:
+        block, start = self._blocks[number], number * BATCH_BYTES
+        if isinstance(block, Started):
+            block = self._blocks[number] = block.result()
+            self._in_order += 1
+        return memoryview(block)[max(offset - start, 0) : stop - start]
 
 
 class _SourceStream(Stream):

@@ -16,7 +16,8 @@ from kio_client.core.errors import DataError, KioError, MissingKeyError
 from kio_client.core.keys import quoted
 from kio_client.kernels import KeyIndex, Strings
 from kio_server.engine.readers.catalogs import Catalog, Shapes
-from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, ReadSize, Selection
+from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, Selection
+from kio_server.engine.readers.entry_blocks import ReadSize
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,14 +21,16 @@ from kio_server.engine.storage.checked_files import TableSums, arguments_of
 from kio_server.engine.storage.checked_source import FileSums
 from kio_server.engine.storage.commands import decoded_file
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.pinned_files import PinnedFiles, parse_listed
+from kio_server.engine.storage.parallel import overlapped
+from kio_server.engine.storage.pinned_files import PinnedFiles, find_each, parse_listed
 from kio_server.engine.storage.pipe_cache import CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input, Source
+from kio_server.engine.storage.sources import Input, Source, StoreError
 from kio_server.engine.tables import index_format, versions
 from kio_server.engine.tables.index_format import StoredIndex
 from kio_server.engine.tables.pinned_table import PinnedTable
 
+_T = TypeVar("_T")
 Progress = Callable[[str, int, int], object]
 """Is told the unit, "entries" or "bytes", how many of them are done, and how many there are."""
 
@@ -51,10 +54,10 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
     shapes = _read_shapes(site, catalogs, index.kind(), progress)
 
     lines = [(catalog.origin, to_text(name)) for catalog in catalogs for name in catalog.columns.sources]
-    listed = {file.name: file for script, name in lines for file in _files_of(files, script, name)}
+    found = overlapped(lambda line: list(_files_of(files, *line)), lines, after=_has_object)
+    listed = {file.name: file for some in found for file in some}
     sums = _read_sums([*own, *listed.values()], progress)
-    for file in (*own, *filter(None, files.listed.values())):
-        file.check()
+    _for_each(lambda file: file.check(), [*own, *filter(None, files.listed.values())])
 
     archives = [] if is_script else catalogs
     stored = StoredIndex(
@@ -99,11 +102,22 @@ def _read_shapes(site: Site, catalogs: list[Catalog], kind: str, progress: Progr
 def _read_sums(files: list[Source], progress: Progress) -> list[FileSums]:
     done, total = 0, sum(file.size for file in files)
 
+    lock = Lock()
+
     def on_read(size: int) -> None:
         nonlocal done
-        progress("bytes", done := done + size, total)
+        with lock:
+            progress("bytes", done := done + size, total)
 
-    return [FileSums.of(file, on_read) for file in files]
+    return _for_each(lambda file: FileSums.of(file, on_read), files)
+
+
+def _for_each(work: Callable[[Source], _T], files: list[Source]) -> list[_T]:
+    return list(overlapped(work, files) if _has_object(files) else map(work, files))
+
+
+def _has_object(files: list[Source]) -> bool:
+    return any(file.bucket for file in files)
 
 
 def _files_of(files: PinnedFiles, script: Input, name: str) -> Iterator[Source]:
@@ -127,13 +141,18 @@ def _file_read_for(name: str, decodes: bool) -> str:
 
 
 def _file_or_none(files: PinnedFiles, script: Input, path: str) -> Source | None:
-    with suppress(KioError):
+    try:
         return files.site.file(Filename(path), script) if path and not is_url(path) else None
-    return None
+    except StoreError:
+        raise
+    except KioError:
+        return None
 
 
 def _fingerprint(files: PinnedFiles, own: list[Source], is_script: bool, decodes: bool) -> bytes:
     if not is_script:
         return versions.fingerprint([], own)
-    pinned = [_file_or_none(files, script, _file_read_for(name, decodes)) for script, name in files.listed]
-    return versions.fingerprint(own, pinned)
+    pinned = find_each(
+        lambda line: _file_or_none(files, line[0], _file_read_for(line[1], decodes)), files.listed
+    )
+    return versions.fingerprint(own, list(pinned))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from contextlib import suppress
 
 from kio_client.core.backend import TableRef
 from kio_client.core.errors import AccessError, DataError, KioError, LimitError, StorageError
 from kio_server.engine.storage.checked_source import FileSums
 from kio_server.engine.storage.filenames import Filename, parse_input
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Source
+from kio_server.engine.storage.sources import Source, StoreError
 from kio_server.engine.tables import index_format
 from kio_server.engine.tables.index_format import StoredIndex
 
@@ -53,6 +52,8 @@ def load_index(site: Site, ref: TableRef, file: Source) -> StoredIndex | None:
     try:
         site.limits.enforce("max_index_bytes", file.size, f"its size, {file.size:,} bytes,")
         index = index_format.parse(file.read(0, file.size))
+    except StoreError:
+        raise
     except (LimitError, AccessError, StorageError) as error:
         raise DataError(f"{file.name} is ignored: {error}") from None
     except KioError as error:
@@ -76,10 +77,13 @@ def has_entries_of(index: StoredIndex, kind: str) -> bool:
 
 
 def _index_on(site: Site, table_path: str) -> Source | None:
-    with suppress(KioError):
-        if table_path and parse_input(table_path) == Filename(table_path):  # no pipe, and no offset
-            return site.file(Filename(index_path(table_path)))
-    return None
+    try:
+        is_file = table_path and parse_input(table_path) == Filename(table_path)  # no pipe, and no offset
+        return site.file(Filename(index_path(table_path))) if is_file else None
+    except StoreError:
+        raise
+    except KioError:
+        return None
 
 
 def _ignored(file: Source, cause: str) -> DataError:

@@ -7,6 +7,9 @@
 archives' bytes: all of them in a small table. Reading terabytes at each open is out of the question, so on
 the node that gave the version out the files' stamps must agree too. `time` is when the reader opened a
 script that names more files than are pinned. An index records `content`, so adding one does not change it.
+
+ETags hold on every machine. So if a table has objects, the first halves of `node` and `stamps` stand for the
+machine and its files, and the second halves for the objects' names and their ETags.
 """
 
 from __future__ import annotations
@@ -14,18 +17,19 @@ from __future__ import annotations
 import hashlib
 import struct
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 
 from kio_client.core.backend import CONTENT, INDEXED, PARTLY_INDEXED, content_hash
 from kio_client.core.batch import BATCH_BYTES, Buffer
 from kio_client.core.errors import AccessError
+from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Source
 from kio_server.engine.tables.index_format import StoredIndex
 
 _FORMAT = b"\x01"
 _NODE, _STAMPS = slice(17, 25), slice(25, 33)
+_HALF = 4
 VERSION_BYTES = _STAMPS.stop
 """Without the time, which cursors leave out so that every release can read them."""
 _TIME = struct.Struct("<q")
@@ -36,10 +40,13 @@ _SEEKS = 512
 
 
 def version_of(identity: bytes, scripts: Sequence[Source | None], archives: Sequence[Source | None]) -> bytes:
-    stamps = hashlib.sha256()
-    for file in (*scripts, *archives):
-        stamps.update(repr(file and file.stamp).encode())
-    return fingerprint(scripts, archives) + identity[:8].ljust(8) + stamps.digest()[:8]
+    files = [*scripts, *archives]
+    node = identity[:8].ljust(8)
+    stamps = _digest(file and file.stamp for file in files if not (file and file.bucket))
+    if objects := [file for file in files if file and file.bucket]:
+        node = node[:_HALF] + _digest(file.path for file in objects)[:_HALF]
+        stamps = stamps[:_HALF] + _digest(file.stamp for file in objects)[:_HALF]
+    return fingerprint(scripts, archives) + node + stamps
 
 
 def indexed_version(site: Site, index: StoredIndex) -> bytes:
@@ -52,14 +59,21 @@ def fingerprint(scripts: Sequence[Source | None], archives: Sequence[Source | No
     content = hashlib.sha256()
     for file in (*scripts, *archives):
         content.update(b"%d " % (file.size if file else -1))
-    for script in filter(None, scripts):
+    for script in map(Source.in_order, filter(None, scripts)):
         for offset in range(0, script.size, BATCH_BYTES):
             content.update(script.read(offset, BATCH_BYTES))
     sampled = archives[:: len(archives) // _SAMPLED_FILES + 1]
-    for archive in filter(None, sampled):
-        with suppress(AccessError):  # reading an entry of that file raises the error again
-            for block in _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32)):
-                content.update(block)
+
+    def sample(archive: Source) -> Sequence[Buffer]:
+        try:
+            return _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32))
+        except AccessError:  # reading an entry of that file raises the error again
+            return []
+
+    found = list(filter(None, sampled))
+    for blocks in overlapped(sample, found) if any(file.bucket for file in found) else map(sample, found):
+        for block in blocks:
+            content.update(block)
     return _FORMAT + content.digest()[:16]
 
 
@@ -74,17 +88,23 @@ def time_in(version: bytes) -> int:
 
 
 def agree(pinned: bytes, ours: bytes) -> bool:
+    if pinned[:VERSION_BYTES] == ours[:VERSION_BYTES]:
+        return True
     if content_hash(pinned) != content_hash(ours):
         return False
-    same_node = pinned[_NODE] == ours[_NODE]
-    return pinned[CONTENT] == ours[CONTENT] and (not same_node or pinned[_STAMPS] == ours[_STAMPS])
+    return pinned[CONTENT] == ours[CONTENT] and all(
+        pinned[_NODE][half] != ours[_NODE][half] or pinned[_STAMPS][half] == ours[_STAMPS][half]
+        for half in (slice(_HALF), slice(_HALF, None))
+    )
 
 
-def _sample(file: Source, budget: int, blocks: int) -> Iterator[Buffer]:
+def _digest(values: Iterable[object]) -> bytes:
+    return hashlib.sha256("".join(map(repr, values)).encode()).digest()[:8]
+
+
+def _sample(file: Source, budget: int, blocks: int) -> Sequence[Buffer]:
     """The whole file, or evenly spaced blocks from its first byte to its last."""
     if file.size <= budget:
-        yield file.read(0, file.size)
-        return
+        return [file.read(0, file.size)]
     size = budget // blocks
-    for block in range(blocks):
-        yield file.read((file.size - size) * block // (blocks - 1), size)
+    return file.read_ranges(((file.size - size) * block // (blocks - 1), size) for block in range(blocks))

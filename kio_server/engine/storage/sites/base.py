@@ -10,7 +10,7 @@ import fnmatch
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from kio_client.core.backend import FileInfo
@@ -18,7 +18,8 @@ from kio_client.core.batch import Batch
 from kio_client.core.errors import AccessError, KioError, MissingFileError, from_os_error
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.filenames import Filename
-from kio_server.engine.storage.sources import Input, Source, Status, Stream
+from kio_server.engine.storage.sites.object_names import is_object
+from kio_server.engine.storage.sources import Input, Source, Status, StoreError, Stream
 
 _WILDCARD = re.compile(r"[*?[]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]*://")
@@ -55,8 +56,8 @@ class Site(ABC):
         """Raises MissingFileError or AccessError."""
 
     @abstractmethod
-    def _names(self, folder: str) -> list[str]:
-        """What the folder holds. Raises OSError or AccessError."""
+    def _names(self, folder: str) -> Mapping[str, Status | None]:
+        """What the folder holds, with each status that the listing tells. Raises OSError or AccessError."""
 
     def open(self, filename: Filename, script: Input | None = None) -> Input:
         """As `file`, but starts a stream."""
@@ -84,43 +85,53 @@ class Site(ABC):
 
     def glob(self, pattern: str) -> list[str]:
         """The matches in numeric order. A name that exists is taken as it stands, wildcards or not."""
-        if not _WILDCARD.search(pattern) or self._exists(pattern):
-            return [pattern]
-        paths = self._matches(pattern)
-        if not paths:
-            raise MissingFileError(f"{pattern}: no file matches")
-        return sorted(paths, key=_numeric_order)
+        return sorted(self._glob(pattern), key=_numeric_order)
 
     def browse(self, path: str) -> list[FileInfo]:
-        paths = self.glob(path)
-        if paths == [path] and self.status(path).is_folder:
-            names = [name for name in self._list(path) if not name.startswith(".")]
-            found = {name: posixpath.join(path, name) for name in sorted(names, key=_numeric_order)}
-        else:
-            found = {match: match for match in paths}
+        folder, found = "", self._glob(path)
+        if list(found) == [path] and self.status(path).is_folder:
+            folder = path
+            found = {name: status for name, status in self._list(path).items() if not name.startswith(".")}
         files = []
-        for name, match in found.items():
+        for name in sorted(found, key=_numeric_order):
             # A link that dangles, or leads where it may not, is left out.
             with suppress(MissingFileError, AccessError):
-                is_folder, size, _ = self.status(match)
+                is_folder, size, _ = found[name] or self.status(posixpath.join(folder, name))
                 files.append(FileInfo(name, is_folder, 0 if is_folder else size))
         return files
 
-    def _matches(self, pattern: str) -> list[str]:
+    def exists(self, path: str, script: Input | None = None) -> bool:
+        """Whether the path is allowed and leads to something."""
+        try:
+            self.status(path, script)
+        except StoreError:
+            raise
+        except KioError:
+            return False
+        return True
+
+    def _glob(self, pattern: str) -> dict[str, Status | None]:
+        if not _WILDCARD.search(pattern) or self.exists(pattern):
+            return {pattern: None}
+        if paths := self._matches(pattern):
+            return paths
+        raise MissingFileError(f"{pattern}: no file matches")
+
+    def _matches(self, pattern: str) -> dict[str, Status | None]:
         parent, last = posixpath.split(pattern)
-        parents = self._matches(parent) if _WILDCARD.search(parent) and not self._exists(parent) else [parent]
-        paths = []
+        parents = self._matches(parent) if _WILDCARD.search(parent) and not self.exists(parent) else [parent]
+        paths: dict[str, Status | None] = {}
         for folder in parents:
             with suppress(MissingFileError):
-                paths += [
-                    posixpath.join(folder, name)
-                    for name in self._list(folder)
+                paths |= {
+                    posixpath.join(folder, name): status
+                    for name, status in self._list(folder).items()
                     if name == last
                     or (fnmatch.fnmatchcase(name, last) and (last[0] == "." or not name.startswith(".")))
-                ]
+                }
         return paths
 
-    def _list(self, folder: str) -> list[str]:
+    def _list(self, folder: str) -> Mapping[str, Status | None]:
         try:
             return self._names(folder)
         except OSError as error:
@@ -129,20 +140,13 @@ class Site(ABC):
     def _explained(self, error: MissingFileError, name: str, script: Input | None) -> MissingFileError:
         """The error for a name that leads to nothing, with the cause if a script's line is no path at all."""
         words = name.split(maxsplit=2)
-        if script and _URL.match(name):
+        if script and _URL.match(name) and not is_object(name):
             cause = "this is a URL, which kio does not fetch. Download the file, and list its path"
-        elif script and len(words) > 1 and all(self._exists(word, script) for word in words[:2]):
+        elif script and len(words) > 1 and all(self.exists(word, script) for word in words[:2]):
             cause = "the line names several files. Give each a line, or join them: sox -M FILES -t wav - |"
         else:
             return error
         return MissingFileError(f"{name}: {cause}")
-
-    def _exists(self, path: str, script: Input | None = None) -> bool:
-        try:
-            self.status(path, script)
-        except KioError:
-            return False
-        return True
 
 
 def _numeric_order(name: str) -> list[tuple[int, str]]:

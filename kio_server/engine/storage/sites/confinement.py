@@ -11,6 +11,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from kio_server.engine.storage.sites.object_names import is_object, normalized
+
 _MOST_LINKS = 40
 # O_PATH passes through a folder that may be entered but not listed.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -27,12 +29,14 @@ def mapped(path: bytes, maps: Mapping[bytes, bytes]) -> bytes:
 
 
 def resolve(path: bytes, maps: Mapping[bytes, bytes], known: Sequence[bytes]) -> bytes | None:
-    """As realpath, but the targets of symlinks are mapped. None for a loop.
+    """As realpath, but the targets of symlinks are mapped. None for a loop. It may lead to an object.
 
     What does not exist is resolved by its text, so the answer does not tell whether it does. A `..` would
     still tell a link from a folder, so it is also None if one in `path` steps out of a folder that is neither
     in nor above those `known`.
     """
+    if is_object(path):
+        return normalized(path)
     done: list[bytes] = []
     ahead = path.split(b"/")[::-1]
     links, unread = 0, len(ahead)
@@ -52,6 +56,8 @@ def resolve(path: bytes, maps: Mapping[bytes, bytes], known: Sequence[bytes]) ->
                 continue
             if (links := links + 1) > _MOST_LINKS:
                 return None
+            if is_object(target):
+                return normalized(b"/".join([target, *ahead[::-1]]))
             if target.startswith(b"/"):
                 done.clear()
             ahead += target.split(b"/")[::-1]

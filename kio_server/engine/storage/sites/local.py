@@ -16,6 +16,7 @@ from kio_server.engine.storage.commands.builtin import decoded_file
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.files import File, status_of
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sites.object_names import is_object
 from kio_server.engine.storage.sources import Input, Source, Status, Stream
 from kio_server.engine.storage.streams import DescriptorStream
 
@@ -99,12 +100,18 @@ class LocalSite(Site):
                         return path, status
         raise error
 
-    def _names(self, folder: str) -> list[str]:
-        return [to_text(name) for name in os.listdir(self._absolute(folder))]
+    def _names(self, folder: str) -> dict[str, None]:
+        return dict.fromkeys(map(to_text, os.listdir(self._absolute(folder))))
 
     def _absolute(self, path: str) -> bytes:
         if "\0" in path:
             raise UsageError(f"{path!r} is no path: it holds a NUL")
+        if is_object(path):
+            raise UsageError(
+                "only a server reads s3:// names, and it writes to none. "
+                "Run `kio serve s3://BUCKET/PREFIX` and use kio://HOST/PATH. For a script that "
+                "names objects, serve its folder with `--also s3://BUCKET/PREFIX`"
+            )
         return os.path.join(self.working_folder, to_bytes(path))
 
 

@@ -1,4 +1,4 @@
-"""A data node: only the operator's folders, and only the operator's commands."""
+"""A data node: only the operator's folders and object prefixes, and only the operator's commands."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import posixpath
 import socket
 import stat
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from kio_client.core import cancellation
 from kio_client.core.errors import AccessError, KioError, MissingFileError, UsageError, from_os_error
@@ -19,6 +20,7 @@ from kio_server.engine.limits import Limits
 from kio_server.engine.storage import commands
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.files import File, status_of
+from kio_server.engine.storage.sites import buckets
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.confinement import (
     is_under,
@@ -27,8 +29,11 @@ from kio_server.engine.storage.sites.confinement import (
     resolve,
     status_beneath,
 )
+from kio_server.engine.storage.sites.object_names import SCHEME, is_object, prefix_of
 from kio_server.engine.storage.sites.secret_files import SecretFiles
-from kio_server.engine.storage.sources import Input, Source, Status, Stream
+from kio_server.engine.storage.sources import Input, Source, Status, StoreError, Stream
+
+_T = TypeVar("_T")
 
 _LONGEST_PATH, _DEEPEST_PATH = 4096, 128
 _LEASE_SECONDS = 100
@@ -36,7 +41,10 @@ _LEASE_SECONDS = 100
 
 
 class ServedSite(Site):
-    """A request names a file under the root. Scripts and symlinks may also lead into the `also` folders."""
+    """A request names a file under the root. Scripts and symlinks may also lead into the `also` folders.
+
+    Any of these folders may be a prefix in an object store. Making the site sends no request to the store.
+    """
 
     decodes_files = True
 
@@ -56,10 +64,19 @@ class ServedSite(Site):
         self.root = _existing_folder(root)
         self.identity = _identity(self.root)
         self.maps = {
-            to_bytes(old).rstrip(b"/") or b"/": os.path.abspath(to_bytes(new))
+            to_bytes(old).rstrip(b"/") or b"/": prefix_of(new)
+            if is_object(new)
+            else os.path.abspath(to_bytes(new))
             for old, new in (maps or {}).items()
         }
         self._readable = (self.root, *map(_existing_folder, also))
+        self.object_prefixes = list(filter(is_object, self._readable))
+        if self.object_prefixes:
+            buckets.require_extra()
+        if is_object(self.root) and (writable or programs):
+            raise UsageError(
+                f"{root} is served read-only and with no programs: drop --writable and --allow-command"
+            )
         self.secrets = SecretFiles(secrets)
         self._prefixes: tuple[bytes, ...] | None = None
         self._uploads = tuple(map(self._writable_folder, writable))
@@ -91,21 +108,12 @@ class ServedSite(Site):
         if not filename.path:
             raise AccessError("a server does not read its stdin; name a file under its root")
         try:
-            path, status = self._find(filename.path, script)
+            return self._find(filename.path, script, _source)
         except MissingFileError as error:
             raise self._explained(error, filename.path, script) from None
-        if stat.S_ISDIR(status.st_mode):
-            raise UsageError(f"{filename.path} is a folder, and a file is wanted here")
-        if not stat.S_ISREG(status.st_mode):
-            raise AccessError(f"{filename.path} is no regular file; a server reads no FIFO, socket or device")
-        return File(filename.path, path, status, _open)
-
-    def glob(self, pattern: str) -> list[str]:
-        next(self._candidates(pattern, None))  # refuses what is too long to be worth compiling
-        return super().glob(pattern)
 
     def status(self, path: str, script: Input | None = None) -> Status:
-        return status_of(self._find(path, script)[1])
+        return self._find(path, script, _status)
 
     def output_path(self, path: str, script: Input | None = None) -> bytes:
         if not self._may_write:
@@ -122,17 +130,28 @@ class ServedSite(Site):
         """Makes missing folders, since a remote writer has no other way to."""
         return open_beneath(folder, os.O_RDONLY | os.O_DIRECTORY, self._uploads)
 
-    def _names(self, folder: str) -> list[str]:
-        path, _ = self._find(folder, None)
+    def _glob(self, pattern: str) -> dict[str, Status | None]:
+        next(self._candidates(pattern, None))  # refuses what is too long to be worth compiling
+        return super()._glob(pattern)
+
+    def _names(self, folder: str) -> Mapping[str, Status | None]:
+        path = self._confined(folder, next(self._candidates(folder, None)))
+        if is_object(path):
+            return buckets.listing(folder, path)
         descriptor = open_beneath(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             names = map(os.fsencode, os.listdir(descriptor))
-            return [to_text(name) for name in names if os.path.join(path, name) not in self.secrets]
+            return {to_text(name): None for name in names if os.path.join(path, name) not in self.secrets}
         finally:
             os.close(descriptor)
 
     def _start(self, filename: Filename, script: Input | None) -> Stream:
         origin = self._command_script(script)
+        if origin.bucket:
+            raise AccessError(
+                "a server runs no program for a script in an object store. Name the audio file itself, "
+                "or as `cat FILE |`, `flac -c -d -s FILE |` or `gunzip -c FILE |`"
+            )
         return self._commands.read(filename.command, self.root, lambda word: self._argument(word, origin))
 
     def _command_script(self, script: Input | None) -> Input:
@@ -148,23 +167,26 @@ class ServedSite(Site):
         if word in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
             return to_bytes(word)
         try:
-            path, status = self._find(word, script)
+            path, status = self._find(word, script, _for_a_program)
         except KioError:
             # The program runs in the root, and would find there what has just been refused.
             real = self._real(to_bytes(word))
+            if mapped(to_bytes(word), self.maps).startswith(SCHEME) or (real and is_object(real)):
+                raise
             if word.startswith("/") or not (real and is_under(real, self._readable)) or os.path.isfile(real):
                 raise
             return None
         # `speed` stays an effect of sox, even beside a folder of that name.
         return path if "/" in word or stat.S_ISREG(status.st_mode) else None
 
-    def _find(self, name: str, script: Input | None) -> tuple[bytes, os.stat_result]:
-        """The first of the name's meanings that is allowed and exists."""
+    def _find(self, name: str, script: Input | None, look: Callable[[str, bytes], _T]) -> _T:
+        """What `look` makes of the first of the name's meanings that is allowed and exists."""
         errors: list[KioError] = []
         for candidate in self._candidates(name, script):
             try:
-                path = self._confined(name, candidate)
-                return path, status_beneath(path)
+                return look(name, self._confined(name, candidate))
+            except (StoreError, _Unreadable):
+                raise
             except OSError as error:
                 errors.append(from_os_error(error, name))
                 if not isinstance(errors[-1], MissingFileError | AccessError):
@@ -176,12 +198,12 @@ class ServedSite(Site):
         if b"\0" in path or len(path) > _LONGEST_PATH or path.count(b"/") > _DEEPEST_PATH:
             raise UsageError(f"{name[:100]!r} is no path: it holds a NUL, or is too long or too deep")
         if script is None:
-            if path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b"..":
+            if _is_absolute(path) or posixpath.normpath(path).split(b"/")[0] == b"..":
                 raise AccessError(f"{name} is outside the served root; a URL's path is relative to that root")
             yield path
             return
         yield (path := mapped(path, self.maps))
-        if not path.startswith(b"/"):
+        if not _is_absolute(path):
             folder = posixpath.normpath(to_bytes(script.name))
             while folder := posixpath.dirname(folder).rstrip(b"/"):
                 yield posixpath.join(folder, path)
@@ -201,18 +223,52 @@ class ServedSite(Site):
         return real
 
     def _real(self, path: bytes) -> bytes | None:
-        return resolve(posixpath.join(self.root, path), self.maps, self._prefixes or self._readable)
+        path = path if is_object(path) else posixpath.join(self.root, path)
+        return resolve(path, self.maps, self._prefixes or self._readable)
 
     def _writable_folder(self, name: str) -> bytes:
         try:
             path = self._confined(name, to_bytes(name))
+            if is_object(path):
+                raise UsageError(f"--writable: {name} is in an object store, which is served read-only")
             os.makedirs(path, exist_ok=True)
         except OSError as error:
             raise UsageError(f"--writable: {from_os_error(error, name)}") from None
         return path
 
 
+class _Unreadable(AccessError):
+    """The name leads to something, so its other meanings are not tried."""
+
+
+def _is_absolute(path: bytes) -> bool:
+    return path.startswith((b"/", SCHEME))
+
+
+def _source(name: str, path: bytes) -> Source:
+    if is_object(path):
+        return buckets.StoredObject(name, path)
+    status = status_beneath(path)
+    if stat.S_ISDIR(status.st_mode):
+        raise UsageError(f"{name} is a folder, and a file is wanted here")
+    if not stat.S_ISREG(status.st_mode):
+        raise _Unreadable(f"{name} is no regular file; a server reads no FIFO, socket or device")
+    return File(name, path, status, _open)
+
+
+def _status(name: str, path: bytes) -> Status:
+    return buckets.status(name, path) if is_object(path) else status_of(status_beneath(path))
+
+
+def _for_a_program(name: str, path: bytes) -> tuple[bytes, os.stat_result]:
+    if is_object(path):
+        raise AccessError(f"{name} is in an object store, where a program cannot read it")
+    return path, status_beneath(path)
+
+
 def _existing_folder(name: str) -> bytes:
+    if is_object(name):
+        return prefix_of(name)
     path = os.path.realpath(to_bytes(name))
     if not os.path.isdir(path):
         raise UsageError(f"{name} cannot be served: it is no folder")
@@ -225,8 +281,8 @@ def _identity(root: bytes) -> bytes:
         machine = Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
         machine = socket.gethostname()
-    status = os.stat(root)
-    return hashlib.sha256(to_bytes(f"{machine} {status.st_dev} {status.st_ino}")).digest()
+    place = root if is_object(root) else b"%d %d" % ((status := os.stat(root)).st_dev, status.st_ino)
+    return hashlib.sha256(to_bytes(machine) + b" " + place).digest()
 
 
 def _open(path: bytes) -> int:

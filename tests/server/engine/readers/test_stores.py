@@ -13,6 +13,8 @@ from kio_client.tables.routing import open_table
 from kio_client.values.unpacking import unpack
 from kio_server.engine import local
 from kio_server.engine.storage.filenames import Filename
+from kio_server.engine.storage.sites import buckets
+from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.storage.sources import Slice
 from tests.support.archives import assert_same, matrices, matrix_header, until_error
 from tests.support.stores import FolderStore, MemoryStore
@@ -21,11 +23,16 @@ TABLE = matrices(40, rows=600, cols=20)
 """About 2 MB, which takes more than one read."""
 
 
-@pytest.fixture(params=[FolderStore, MemoryStore])
+@pytest.fixture(params=[FolderStore, MemoryStore, "s3"])
 def store(request, tmp_path, monkeypatch):
     """The store behind local paths."""
     monkeypatch.chdir(tmp_path)
-    store = request.param()
+    if request.param == "s3":
+        store = request.getfixturevalue("s3")
+        store.site = ServedSite(store.url)
+        monkeypatch.setattr(buckets, "TRUSTED_SECONDS", 0)
+    else:
+        store = request.param()
     monkeypatch.setattr(local, "LocalSite", lambda load_url: store.site)
     return store
 
@@ -109,7 +116,7 @@ def test_an_open_table_never_reads_another_version(store, spec, name, change):
     opened = kio.open(spec)
     np.testing.assert_array_equal(opened["utt00001"], TABLE["utt00001"])
     if change == "replace":
-        store.put(name, data)
+        store.put(name, data[::-1])
     else:
         store.delete(name)
     with pytest.raises(kio.ChangedError, match=name):

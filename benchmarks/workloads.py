@@ -22,6 +22,7 @@ from benchmarks.contenders.batches import (
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
 from benchmarks.contenders.kaldiio_calls import kaldiio_workloads
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
+from benchmarks.contenders.object_store import BatchesFromMinio
 from benchmarks.contenders.opening import Opening
 from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
 from benchmarks.contenders.writes import ClassWrite, Create, KaldiioWrite
@@ -320,6 +321,13 @@ def _delay(data: Data) -> Iterator[Workload]:
             [Training(table, round_trip=delay, prefetch=False, name="prefetch=0")],
             long=True,
         )
+    yield Workload(
+        "object-store",
+        f"Batches of {data.compressed.count:,} utterances from MinIO, 20 ms from the server",
+        [*_speed(0.5), Figure("fetched_for_each_byte", "B", target=1.3, title="fetched for each byte used")],
+        BatchesFromMinio(data.compressed, round_trip=0.02),
+        [BatchesFromMinio(data.compressed, round_trip=0, name="MinIO with no delay")],
+    )
     yield Workload(
         "slow-replica",
         f"Batches of {data.compressed.count:,} utterances, with a second replica that is 100 ms away",

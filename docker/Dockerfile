@@ -19,7 +19,7 @@ RUN apt-get update \
  && /usr/bin/python3 -m venv /opt/kio
 COPY . /source
 # The kernels are optional to pip, so only importing them shows that they were built.
-RUN /opt/kio/bin/pip install --no-cache-dir /source \
+RUN /opt/kio/bin/pip install --no-cache-dir '/source[s3]' \
  && /opt/kio/bin/python -c "import kio_client.kernels._native, kio_server.engine.codecs.kernels._native" \
  && /opt/kio/bin/pip uninstall --yes pip setuptools
 

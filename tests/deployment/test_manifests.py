@@ -13,10 +13,10 @@ pytestmark = pytest.mark.heavy
 DOCKER = ROOT / "docker"
 
 
-@pytest.fixture
-def compose():
-    command = [program("docker-compose"), "--file", DOCKER / "compose.yaml", "config", "--format", "json"]
-    return json.loads(run(*command, env=os.environ | {"KIO_TOKEN": "secret"}))
+def compose(*names):
+    command = [program("docker-compose"), *(f"--file={DOCKER / name}" for name in names)]
+    secrets = {"KIO_TOKEN": "secret", "S3_SECRET": "dummysecret"}
+    return json.loads(run(*command, "config", "--format", "json", env=os.environ | secrets))["services"]
 
 
 def resources(*files):
@@ -44,12 +44,21 @@ def test_the_dockerfile_passes_hadolint():
     assert run(program("hadolint"), "--failure-threshold", "style", DOCKER / "Dockerfile") == ""
 
 
-def test_the_compose_file(compose, check_settings):
-    services = compose["services"]
+def test_the_compose_file(check_settings):
+    services = compose("compose.yaml")
     assert services["trainer"]["command"] == ["kio://data1+data2/"]
     assert services["data1"] == services["data2"]
     assert services["data1"]["volumes"][0]["source"] == str(SAMPLE)
     check_settings(services["data1"]["environment"])
+
+
+def test_the_compose_file_with_minio():
+    services = compose("compose.yaml", "compose.minio.yaml")
+    replica, minio = services["data1"]["environment"], services["minio"]["environment"]
+    assert services["data1"] == services["data2"] and "KIO_TOKEN_FILE" in replica
+    assert replica["AWS_SECRET_ACCESS_KEY"] == minio["MINIO_ROOT_PASSWORD"] == "dummysecret"
+    assert "dummysecret" not in json.dumps(services["trainer"])
+    assert services["upload"]["volumes"][0]["source"] == str(SAMPLE)
 
 
 def test_the_kubernetes_manifests(check_settings):

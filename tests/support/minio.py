@@ -1,10 +1,9 @@
-"""A real MinIO on loopback, and an HTTP proxy in front of it that counts, delays and throttles requests."""
+"""The session's MinIO, behind an HTTP proxy that counts, delays and throttles requests."""
 
 import http.client
 import itertools
 import os
 import shutil
-import subprocess
 import threading
 import time
 from contextlib import closing, suppress
@@ -12,63 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from obstore.store import S3Store
 
+from benchmarks.peers.minio import BUCKET, KEY, Minio, variables
 from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.sites import buckets
-from tests.support.servers import free_port
 
-KEY, SECRET = "dummykey", "dummysecret"
-BUCKET, OTHER_BUCKET = "corpus", "corpus2"
 _SLOW_DOWN = f"<Error><Code>SlowDown</Code><AWSAccessKeyId>{KEY}</AWSAccessKeyId></Error>".encode()
 _prefixes = itertools.count()
-
-
-def variables(port):
-    """All that a client needs, so that it looks for credentials nowhere else."""
-    return {
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ALLOW_HTTP": "true",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-    }
-
-
-class Minio:
-    def __init__(self, folder):
-        for bucket in (BUCKET, OTHER_BUCKET):
-            (folder / bucket).mkdir(parents=True, exist_ok=True)
-        self.port = free_port()
-        off = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-        user = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(folder.parent)}
-        self.process = subprocess.Popen(
-            [shutil.which("minio"), "server", "--quiet", "--address", f"127.0.0.1:{self.port}", folder],
-            env=variables(self.port) | off | user,
-            stdout=subprocess.DEVNULL,
-        )
-        try:
-            self.client().list_with_delimiter()  # it retries until MinIO is up
-        except BaseException:
-            self.stop()
-            raise
-
-    def client(self, bucket=BUCKET):
-        return S3Store(
-            bucket,
-            access_key_id=KEY,
-            secret_access_key=SECRET,
-            region="us-east-1",
-            endpoint=f"http://127.0.0.1:{self.port}",
-            client_options={"allow_http": True},
-            retry_config={"max_retries": 40},
-        )
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
 
 
 class HttpProxy(ThreadingHTTPServer):
@@ -127,7 +76,7 @@ class Prefix:
     """A prefix for one test. kio reaches it through `proxy`, in this process and in those that it starts."""
 
     def __init__(self, minio, proxy):
-        self.minio, self.proxy, self.key = minio, proxy, f"test{next(_prefixes)}"
+        self.proxy, self.key = proxy, f"test{next(_prefixes)}"
         self.url = f"s3://{BUCKET}/{self.key}"
         self._client = minio.client()
 
@@ -150,11 +99,11 @@ def minio(tmp_path_factory):
     """The one MinIO of a session, and its proxy."""
     if not shutil.which("minio"):
         pytest.skip("minio is not on PATH")
-    server = Minio(tmp_path_factory.mktemp("minio") / "data")
+    server = Minio(tmp_path_factory.mktemp("minio"))
     with HttpProxy(server.port) as proxy:
         yield server, proxy
         proxy.shutdown()
-    server.stop()
+    server.close()
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ import pytest
 from click.testing import CliRunner
 
 import kio_client as kio
+from benchmarks.peers.minio import KEY, SECRET
 from kio_client.core.backend import content_hash
 from kio_client.tables.routing import open_table
 from kio_server.cli import settings
 from kio_server.cli.index import index
 from tests.support.archives import assert_same, matrices, write_table
 from tests.support.checkout import SAMPLE
-from tests.support.minio import KEY, SECRET
 from tests.support.servers import run_kio
 
 

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 import kio_client as kio
+from benchmarks.peers.minio import BUCKET, KEY, OTHER_BUCKET, SECRET
 from kio_client.core.backend import Detail, Segment, TableRef
 from kio_client.tables.routing import open_table
 from kio_client.values.unpacking import unpack
@@ -17,7 +18,6 @@ from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.storage.sources import Slice
 from kio_server.engine.tables.index_builder import build_index
 from tests.support.archives import assert_same, matrices, matrix_header, until_error, write_table
-from tests.support.minio import BUCKET, KEY, OTHER_BUCKET, SECRET
 
 TABLE = matrices(48, rows=1200, cols=20)
 SCATTERED = list(TABLE)[::-2]

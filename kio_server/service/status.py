@@ -11,6 +11,7 @@ from grpc import StatusCode
 from kio_client.core import errors as errors
 from kio_client.wire import messages
 from kio_client.wire.checksums import DamagedError
+from kio_server.engine.storage.sources import StoreError
 from kio_server.service.access import Unauthenticated
 
 _log = logging.getLogger("kio")
@@ -31,6 +32,8 @@ _CODES = {
     errors.UnavailableError: StatusCode.UNAVAILABLE,
     DamagedError: StatusCode.UNAVAILABLE,
 }
+_PUBLIC = {Unauthenticated: errors.AccessError, StoreError: errors.StorageError}
+"""What a client gets for the server's own classes."""
 
 
 def as_kio_error(error: Exception) -> errors.KioError:
@@ -46,6 +49,6 @@ def as_kio_error(error: Exception) -> errors.KioError:
 async def abort(context: grpc.aio.ServicerContext[Any, Any], error: errors.KioError) -> NoReturn:
     # A surrogate in the text would send no status at all, and the client would hang.
     text = str(error).encode("ascii", "backslashreplace")[:_MOST_TEXT].decode()
-    public = errors.AccessError(str(error)) if isinstance(error, Unauthenticated) else error
+    public = _PUBLIC[type(error)](str(error)) if type(error) in _PUBLIC else error
     metadata = ((messages.ERROR_METADATA, messages.error_to_metadata(public)),)
     await context.abort(_CODES.get(type(error), StatusCode.INTERNAL), text, metadata)

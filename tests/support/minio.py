@@ -21,7 +21,7 @@ _prefixes = itertools.count()
 
 
 class HttpProxy(ThreadingHTTPServer):
-    """`requests` has each (method, path). The next `throttled` requests that hold `only` get 503 SlowDown."""
+    """`requests` has each (method, path). The next `throttled` requests that hold `only` are refused."""
 
     request_queue_size = 256
 
@@ -31,7 +31,8 @@ class HttpProxy(ThreadingHTTPServer):
         self.reset()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def reset(self, delay=0.0, throttled=0, only=""):
+    def reset(self, delay=0.0, throttled=0, only="", status=503):
+        self.status = status
         self.delay, self.throttled, self.only = delay, throttled, only
         self.requests, self.most_open, self.sent = [], 0, 0
 
@@ -53,7 +54,7 @@ class _Forwarder(BaseHTTPRequestHandler):
             refused = proxy.throttled > 0 and proxy.only in self.path
             proxy.throttled -= refused
         time.sleep(proxy.delay)
-        status, headers, body = 503, [("Content-Length", len(_SLOW_DOWN))], _SLOW_DOWN
+        status, headers, body = proxy.status, [("Content-Length", len(_SLOW_DOWN))], _SLOW_DOWN
         if not refused:
             with closing(http.client.HTTPConnection("127.0.0.1", proxy.target)) as connection:
                 connection.request(self.command, self.path, content, dict(self.headers))

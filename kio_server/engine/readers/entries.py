@@ -129,6 +129,8 @@ class EntryReader:
             cancellation.check()
             try:
                 value, source = self._value(block, i), self._input(block, i)
+            except StoreError:
+                raise
             except KioError as cause:
                 yield catalog.located(cause, row)
             else:

@@ -89,6 +89,19 @@ def test_a_mistake_stops_the_server_before_it_listens(s3, monkeypatch, root, fla
     assert KEY not in done.stderr and SECRET not in done.stderr
 
 
+def test_a_refusal_by_the_store_reaches_the_client_and_is_not_remembered(s3, serve, tmp_path):
+    table = matrices(3)
+    write_table(tmp_path / "x.ark", table, tmp_path / "x.scp")
+    s3.upload(tmp_path)
+    server = serve(s3.url)
+    s3.proxy.reset(throttled=1000, only="x.ark", status=403)
+    with pytest.raises(kio.StorageError, match="denies access") as caught:
+        list(kio.read(f"scp,p:{server.url}/x.scp"))
+    assert KEY not in str(caught.value) + server.log()
+    s3.proxy.reset()
+    assert_same(kio.read(f"scp,p:{server.url}/x.scp"), table)
+
+
 def test_a_config_file_leaves_prefixes_as_they_are(tmp_path):
     (tmp_path / "kio.toml").write_text(
         'root = "s3://a/b"\nalso = ["s3://c", "d"]\nmap = {"/e" = "s3://c/e"}\n'

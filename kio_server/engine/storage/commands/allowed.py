@@ -35,7 +35,11 @@ class AllowedCommands:
     none: data made elsewhere holds that machine's paths. A path to another file of that name is refused.
     """
 
-    def __init__(self, programs: Iterable[str], limits: Limits) -> None:
+    def __init__(
+        self, programs: Iterable[str], limits: Limits, hidden: tuple[bytes, ...] = (b"KIO_",)
+    ) -> None:
+        """The programs get no variable whose name starts with one of `hidden`."""
+        self._hidden = hidden
         self._programs = [os.path.abspath(name) if b"/" in name else name for name in map(to_bytes, programs)]
         self._limits = limits
         self._slots = threading.Semaphore(limits.max_commands)
@@ -46,7 +50,9 @@ class AllowedCommands:
     def read(self, command: str, folder: bytes, find: FindFile) -> Stream:
         """The pipeline's output, once fewer than `max_commands` others run. Raises AccessError."""
         stages = self._checked(command, folder, find)
-        environment = {name: value for name, value in os.environb.items() if not name.startswith(b"KIO_")}
+        environment = {
+            name: value for name, value in os.environb.items() if not name.startswith(self._hidden)
+        }
         while not self._slots.acquire(timeout=0.05):
             cancellation.check()
         try:

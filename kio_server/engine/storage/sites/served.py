@@ -81,7 +81,8 @@ class ServedSite(Site):
         self._prefixes: tuple[bytes, ...] | None = None
         self._uploads = tuple(map(self._writable_folder, writable))
         self._may_write = True
-        self._commands = commands.AllowedCommands(programs, self.limits)
+        hidden = (b"KIO_", b"AWS_") if self.object_prefixes else (b"KIO_",)
+        self._commands = commands.AllowedCommands(programs, self.limits, hidden)
 
     @property
     def scope(self) -> Hashable:
@@ -108,9 +109,17 @@ class ServedSite(Site):
         if not filename.path:
             raise AccessError("a server does not read its stdin; name a file under its root")
         try:
-            return self._find(filename.path, script, _source)
+            found = self._find(filename.path, script, _object_or_file)
         except MissingFileError as error:
             raise self._explained(error, filename.path, script) from None
+        if isinstance(found, Source):
+            return found
+        path, status = found
+        if stat.S_ISDIR(status.st_mode):
+            raise UsageError(f"{filename.path} is a folder, and a file is wanted here")
+        if not stat.S_ISREG(status.st_mode):
+            raise AccessError(f"{filename.path} is no regular file; a server reads no FIFO, socket or device")
+        return File(filename.path, path, status, _open)
 
     def status(self, path: str, script: Input | None = None) -> Status:
         return self._find(path, script, _status)
@@ -185,7 +194,7 @@ class ServedSite(Site):
         for candidate in self._candidates(name, script):
             try:
                 return look(name, self._confined(name, candidate))
-            except (StoreError, _Unreadable):
+            except StoreError:
                 raise
             except OSError as error:
                 errors.append(from_os_error(error, name))
@@ -237,23 +246,12 @@ class ServedSite(Site):
         return path
 
 
-class _Unreadable(AccessError):
-    """The name leads to something, so its other meanings are not tried."""
-
-
 def _is_absolute(path: bytes) -> bool:
     return path.startswith((b"/", SCHEME))
 
 
-def _source(name: str, path: bytes) -> Source:
-    if is_object(path):
-        return buckets.StoredObject(name, path)
-    status = status_beneath(path)
-    if stat.S_ISDIR(status.st_mode):
-        raise UsageError(f"{name} is a folder, and a file is wanted here")
-    if not stat.S_ISREG(status.st_mode):
-        raise _Unreadable(f"{name} is no regular file; a server reads no FIFO, socket or device")
-    return File(name, path, status, _open)
+def _object_or_file(name: str, path: bytes) -> Source | tuple[bytes, os.stat_result]:
+    return buckets.StoredObject(name, path) if is_object(path) else (path, status_beneath(path))
 
 
 def _status(name: str, path: bytes) -> Status:

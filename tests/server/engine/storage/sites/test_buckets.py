@@ -52,7 +52,7 @@ def test_scattered_entries_overlap_and_neighbours_share_requests(s3, site, table
     opened = kio.open("x.scp")
     s3.proxy.reset()
     assert_same(fetched(opened, list(TABLE)), TABLE)
-    assert s3.proxy.count("GET") <= 12
+    assert s3.proxy.count("GET") < len(TABLE) / 2
     s3.proxy.reset(delay=0.1)
     assert_same(fetched(opened, SCATTERED), {key: TABLE[key] for key in SCATTERED})
     assert s3.proxy.most_open >= 4
@@ -121,6 +121,7 @@ def test_a_large_entry_reserves_its_memory(s3, site, tmp_path):
     assert len(reserved) >= 2 and min(reserved) >= 40_000 * 20 * 4
 
 
+@pytest.mark.heavy
 def test_a_listing_has_all_its_pages_and_asks_for_no_object(s3, site):
     s3.put_all({f"d/{n}": b"" for n in range(1003)} | {"d/sub/x": b"x"})
     s3.proxy.reset()
@@ -224,6 +225,14 @@ def test_no_program_runs_for_an_object(s3, tmp_path):
         site.open(Filename(command="head old/wav.scp"), script)
     with pytest.raises(kio.AccessError, match="no program for a script in an object store"):
         site.open(Filename(command="head wav.scp"), site.file(Filename("old/wav.scp"), script))
+
+
+def test_programs_do_not_get_the_credentials(s3, tmp_path):
+    (tmp_path / "wav.scp").touch()
+    site = ServedSite(str(tmp_path), also=[s3.url], programs=["env"])
+    stream = site.open(Filename(command="env"), site.file(Filename("wav.scp")))
+    variables = b"".join(iter(lambda: stream.read(1 << 16), b"")).decode()
+    assert "PATH=" in variables and SECRET not in variables
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -16,7 +16,7 @@ from kio_client.corpora.schema import Schema
 from kio_client.training._minibatch import Minibatch, PaddedMatrices, by_field, column_values, padded
 from kio_client.training._signal import for_users
 from kio_client.training._stages.base import Columns, Example, Lengths, RandomContext, Stage
-from kio_client.training._stages.crop import Crop
+from kio_client.training._stages.early_crop import fetch_cropped
 from kio_client.training._stages.maps import Map
 
 
@@ -96,12 +96,8 @@ class StageChain:
     def _fetch(self, rows: Indices, contexts: list[RandomContext]) -> tuple[Columns, tuple[Stage, ...]]:
         """The values of `rows`, and the stages that are still to be applied to them."""
         corpus, stages = self.corpus, self.stages
-        first = next((stage for stage in stages if not stage.commutes_with_crop), None)
-        if isinstance(first, Crop) and corpus.columns[corpus.main].cuts_rows:
-            # With no stage left, matrices are decoded straight into the batch.
-            if not (first.of_audio or first.repeats):
-                stages = tuple(stage for stage in stages if stage is not first)
-            return first.fetch(corpus, rows, contexts), stages
+        if cropped := fetch_cropped(corpus, stages, rows, contexts):
+            return cropped
         batches = {name: column.fetch(rows) for name, column in corpus.columns.items()}
         if corpus.main:
             corpus.check_lengths(rows, batches[corpus.main])

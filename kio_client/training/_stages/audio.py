@@ -113,10 +113,13 @@ class Resample(AudioStage):
             return None
         return Resample(self.given, self.rate or following.rate, self.factors or following.factors)
 
+    def drawn_speed(self, context: RandomContext) -> float:
+        return self.factors[self.random(context).below(len(self.factors))] if self.factors else 1.0
+
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
-        speed = 1.0
+        speed = self.drawn_speed(context)
         if self.factors:
-            speed = example[SPEED] = self.factors[self.random(context).below(len(self.factors))]
+            example[SPEED] = speed
         for name in self.fields:
             signal = signal_of(example, name)
             example[name] = resampled(signal, self.rate or signal.rate, speed)

@@ -67,7 +67,7 @@ class Crop(FrameChoice):
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
         main = field_of(example, self.schema.main)
-        length = self._length_at(signal_of(example, self.schema.main).rate) if self.seconds else self.length
+        length = self.length_at(signal_of(example, self.schema.main).rate) if self.seconds else self.length
         super().apply(example, length, context)
         if isinstance(main, Signal):
             self._warn(example, main)
@@ -78,7 +78,7 @@ class Crop(FrameChoice):
     def choose(self, frames: int, operand: Any, context: RandomContext) -> Indices | range:
         """`operand` is the length to cut."""
         if not self.repeats or frames >= operand:
-            return range(*self._window(frames, operand, context))
+            return range(*self.window(frames, operand, context))
         if not frames:
             raise DataError(f"{self.schema.main!r} is empty, so it cannot be repeated. Filter it out first")
         return np.resize(np.arange(frames), operand)
@@ -87,7 +87,7 @@ class Crop(FrameChoice):
         """Fetches only the stretches, and repeats none. Applying the stage to them cuts nothing more."""
         frames = corpus.true_lengths(rows)
         rates = corpus.columns[corpus.main].sample_rates(rows).tolist() if self.seconds else [0] * len(rows)
-        windows = list(map(self._window, frames, map(self._length_at, rates), contexts))
+        windows = list(map(self.window, frames, map(self.length_at, rates), contexts))
         parts = [
             None if window == (0, count) else window for window, count in zip(windows, frames, strict=True)
         ]
@@ -102,10 +102,10 @@ class Crop(FrameChoice):
                 columns[name] = [frames_of(value, range(*window)) for value, window in values]
         return columns
 
-    def _length_at(self, rate: float) -> int:
+    def length_at(self, rate: float) -> int:
         return self.length or round(self.seconds * rate)
 
-    def _window(self, frames: int, length: int, context: RandomContext) -> Rows:
+    def window(self, frames: int, length: int, context: RandomContext) -> Rows:
         seed = context.seed if self.seed is None else self.seed
         start = crop_start(frames, length, seed, context.epoch, context.occurrence)
         return Rows(start, min(start + length, frames))

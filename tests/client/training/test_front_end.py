@@ -208,6 +208,25 @@ def test_a_first_crop_fetches_only_its_part(root, reach, fetches, listing):
     assert sum(len(value) for _, batch in fetches for value in batch.data) < 4 * (800 + 2205 + 400) + 100
 
 
+@pytest.mark.parametrize("listing", ["utt2dur", "segments"])
+@pytest.mark.parametrize(("rate", "speeds"), [(16000, [1.0]), (None, SPEEDS), (8000, [0.9, 1.2, 1.0471])])
+def test_a_crop_after_resampling_fetches_little_more_than_its_part(root, fetches, listing, rate, speeds):
+    waves = {f"u{n}": noise(each, 2 + n / 7, 2) for n, each in enumerate([8000, 16000, 22050, 48000])}
+    waves |= {"short": noise(44100, 0.05, 2), "just": noise(16000, 0.13, 2)}
+    data = kio.Dataset(make_audio_dir(root, waves, listing)).mono().speed(speeds)
+    data = data.resample(rate) if rate else data
+    early, late = (each.crop(seconds=0.1, pad="repeat") for each in (data, data.map(lambda x: x, "wav")))
+    for epoch in range(3):
+        early.set_epoch(epoch), late.set_epoch(epoch)
+        expected = list(late)
+        fetches.clear()
+        for got, right in zip(early, expected, strict=True):
+            assert (got["speed"], got["wav"].sample_freq) == (right["speed"], right["wav"].sample_freq)
+            np.testing.assert_allclose(got["wav"].data, right["wav"].data, atol=0.1)
+        fetched = sum(len(value) for _, batch in fetches for value in batch.data)
+        assert fetched < sum(samples.nbytes for _, samples in waves.values()) / (2 if rate == 8000 else 6)
+
+
 def test_labels_at_the_frame_rate_follow_the_computed_frames(folder, data):
     whole = data.fbank()
     counts = dict(zip(whole.keys(), whole.lengths.tolist(), strict=True))

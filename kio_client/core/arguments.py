@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import reprlib
 from numbers import Real
 from typing import Any
 
 from kio_client.core.errors import UsageError
+
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:
@@ -30,6 +33,16 @@ def real(name: str, value: Any, least: float = -math.inf, most: float = math.inf
         bound = f"at least {least:g}" if number < least else f"at most {most:g}"
         raise UsageError(f"{name} must be {bound}, not {number:g}")
     return number
+
+
+def parse_size(text: str) -> int:
+    """The bytes in a size such as 4096, 500MB or 2GiB. Raises ValueError."""
+    if match := _SIZE.fullmatch(text):
+        number, prefix, binary, unit = match.groups()
+        scale = (1000 if unit and not binary else 1024) ** (" kmgt".index(prefix.lower()) if prefix else 0)
+        if 1 <= (size := float(number) * scale) <= 1 << 62:
+            return int(size)
+    raise ValueError(text)
 
 
 def check_choice(name: str, value: object, *choices: str) -> None:

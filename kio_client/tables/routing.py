@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import cache
 from importlib.metadata import entry_points
 from io import IOBase
+from typing import Any
 
 from kio_client.core.backend import (
     CONTENT,
@@ -18,13 +19,16 @@ from kio_client.core.backend import (
     Sink,
     TableRef,
     Target,
+    covers_all,
 )
-from kio_client.core.batch import Batch
+from kio_client.core.batch import Batch, Packed
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_client.core.open_files import OpenFiles
 from kio_client.core.options import Options, with_environment
 from kio_client.core.specifiers import PathLike, WriteSpecifier, as_text, is_url, parse_read, parse_url
+from kio_client.tables.cache.cached_table import CachedTable
+from kio_client.tables.cache.disk_cache import CachingOptions
 from kio_client.tables.joined import JoinedTable, split_versions
 from kio_client.tables.permissive import PermissiveTable, skipping_damage
 from kio_client.wire.remote import RemoteBackend
@@ -50,9 +54,9 @@ def read_batches(
 def open_table(specs: Specifiers, kind: str, options: Options | None, version: bytes = b"") -> OpenTable:
     tables = route_tables(specs, kind, options)
     if len(tables) == 1:
-        return _open(*tables[0], version)
+        return _open(*tables[0], version, options)
     versions = split_versions(version) if version else [b""] * len(tables)
-    opened = [_open(*table, each) for table, each in zip(tables, versions, strict=True)]
+    opened = [_open(*table, each, options) for table, each in zip(tables, versions, strict=True)]
     return JoinedTable(opened, [table.path for _, table in tables])
 
 
@@ -108,9 +112,19 @@ def route_tables(specs: Specifiers, kind: str, options: Options | None) -> list[
     return tables
 
 
-def _open(backend: Backend, table: TableRef, version: bytes) -> OpenTable:
+def _open(backend: Backend, table: TableRef, version: bytes, options: Options | None) -> OpenTable:
     opened = backend.open(table, version)
+    if isinstance(backend, RemoteBackend) and isinstance(options, CachingOptions) and options.cache:
+        opened = CachedTable(opened, table, options.cache, _cut_rows)
+        if not version and not covers_all(opened.version):
+            options.cache.suggest_index(table.path)
     return PermissiveTable(opened) if table.permissive else opened
+
+
+def _cut_rows(*arguments: Any) -> Packed:
+    """The engine's function, which is imported only by a trainer that crops what it has cached."""
+    rows: Packed = _local_backend().cut_rows(*arguments)  # type: ignore[attr-defined]
+    return rows
 
 
 def _route(path: str, options: Options | None) -> tuple[Backend, str]:

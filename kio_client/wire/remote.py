@@ -12,6 +12,7 @@ from kio_client.core.errors import DataError, UsageError
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Url
+from kio_client.core.traffic import count_traffic
 from kio_client.wire import batches, messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Channel
@@ -134,7 +135,8 @@ class RemoteTable:
             )
             small = len(keys) <= FEW_KEYS and not parts
             attempt = partial(self._get, request) if small else partial(_continued, "Fetch", request)
-            yield from with_rows_cut(self._pin.run(request.table, attempt), keys[some], parts[some])
+            answer = _counted(self._pin.run(request.table, attempt))
+            yield from with_rows_cut(answer, keys[some], parts[some])
 
     def scan(self, detail: Detail) -> Batches:
         return _scan(self._pin, detail, indexed=True)
@@ -159,6 +161,13 @@ def _scan(pin: Pin, detail: Detail, indexed: bool) -> Batches:
         return pin.run(read.table, partial(_continued, "Read", read))
     request = pb.ListRequest(table=pin.table, shapes=detail is Detail.SHAPES, indexed=indexed)
     return pin.run(request.table, partial(_continued, "List", request))
+
+
+def _counted(answer: Batches) -> Batches:
+    with closing(answer):
+        for batch in answer:
+            count_traffic("fetched_bytes", sum(map(len, batch.data)))
+            yield batch
 
 
 def _continued(method: str, request: _Resumable, channel: Channel) -> Batches:

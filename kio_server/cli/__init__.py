@@ -9,6 +9,7 @@ import click
 
 from kio_client import KioError, UsageError, __version__, kernels
 from kio_server.cli import terminal
+from kio_server.cli.cache import cache
 from kio_server.cli.copy import copy
 from kio_server.cli.demo import demo
 from kio_server.cli.health import health
@@ -21,7 +22,7 @@ from kio_server.cli.verify import verify
 
 
 @click.group(
-    commands=[serve, ls, info, show, verify, index, copy, health, demo],
+    commands=[serve, ls, info, show, verify, index, copy, cache, health, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.IMPLEMENTATION})")

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kio_client.core.arguments import parse_size
 from kio_server.engine.storage.sites.object_names import is_object
 
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _LARGEST = 1 << 62
 
@@ -58,14 +57,6 @@ def _between(low: float, number: float, high: float) -> float:
     return number
 
 
-def _size(text: str) -> float:
-    if not (match := _SIZE.fullmatch(text)):
-        raise ValueError
-    number, prefix, binary, unit = match.groups()
-    scale = (1000 if unit and not binary else 1024) ** (" kmgt".index(prefix.lower()) if prefix else 0)
-    return _between(1, int(_between(0, float(number), _LARGEST) * scale), _LARGEST)
-
-
 def show_size(size: int) -> str:
     power = max(power for power in range(5) if size % 1024**power == 0)
     return f"{size // 1024**power}{('', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
@@ -84,7 +75,7 @@ def _anchored_mapping(folder: str, text: str) -> str:
 PORT = SettingType("PORT", "a port from 0 to 65535", lambda text: _between(0, int(text), 65535))
 COUNT = SettingType("N", "a whole number, 1 or more", lambda text: _between(1, int(text), _LARGEST))
 SECONDS = SettingType("SECONDS", "a number of seconds", lambda text: _between(0, float(text), math.inf))
-SIZE = SettingType("SIZE", "a size such as 4096, 500MB or 2GiB", _size, show=show_size)
+SIZE = SettingType("SIZE", "a size such as 4096, 500MB or 2GiB", parse_size, show=show_size)
 SWITCH = SettingType("", "true or false", lambda text: _SWITCH[text.lower()])
 MAPPING = SettingType("OLD=NEW", "of the form OLD=NEW", _mapping, _anchored_mapping)
 PROGRAM = path("NAME")._replace(

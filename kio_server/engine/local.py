@@ -8,6 +8,7 @@ from kio_client.core.backend import Batches, Detail, FileInfo, Findings, Sink, T
 from kio_client.core.batch import Batch
 from kio_client.core.open_files import OpenFiles
 from kio_server.engine import open_files, writers
+from kio_server.engine.codecs.packed_rows import cut_rows
 from kio_server.engine.limits import LOCAL_LIMITS
 from kio_server.engine.readers import load_object
 from kio_server.engine.storage.pipe_cache import PipeCache
@@ -22,6 +23,7 @@ _pipe_cache = PipeCache(LOCAL_LIMITS)
 
 class LocalBackend:
     open_files: OpenFiles = open_files
+    cut_rows = staticmethod(cut_rows)
 
     def __init__(self, load_url: Callable[[str, str], Batch]) -> None:
         """`load_url(url, kind)` gets the objects that a local script names by URL."""

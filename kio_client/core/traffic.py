@@ -1,0 +1,28 @@
+"""Counts where the entries of one piece of work came from: a server, or the disk cache."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+TRAFFIC_COUNTS = ("fetched_bytes", "cache_hits", "cache_misses")
+
+_counts: ContextVar[Counter[str] | None] = ContextVar("traffic", default=None)
+
+
+@contextmanager
+def counting_traffic() -> Iterator[Counter[str]]:
+    """Gives the counts of what this thread fetches inside the block."""
+    counts: Counter[str] = Counter()
+    token = _counts.set(counts)
+    try:
+        yield counts
+    finally:
+        _counts.reset(token)
+
+
+def count_traffic(name: str, amount: int) -> None:
+    if (counts := _counts.get()) is not None:
+        counts[name] += amount

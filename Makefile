@@ -54,7 +54,7 @@ $(VENVS)/heavy/.ready: PACKAGES = --no-compile -e '.[test]' -r tests/requirement
 $(VENVS)/heavy/.ready: BARE_PACKAGES = --no-compile espnet==202511
 $(VENVS)/heavy/.ready: tests/requirements-heavy.txt
 $(VENVS)/lint/.ready: PACKAGES = -e '.[lint,plot]'
-$(VENVS)/bench/.ready: PACKAGES = --no-compile -e '.[bench]' lhotse==1.33.0 torch==2.13.0 urllib3
+$(VENVS)/bench/.ready: PACKAGES = --no-compile -e '.[bench]' lhotse==1.33.0 torch==2.13.0 urllib3 webdataset==1.0.2
 $(VENVS)/protoc/.ready: PACKAGES = grpcio-tools==1.62.3 'setuptools<81'
 
 $(VENVS)/%/.ready: $(SOURCES)

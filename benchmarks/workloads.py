@@ -26,6 +26,7 @@ from benchmarks.contenders.object_store import BatchesFromMinio
 from benchmarks.contenders.opening import Opening
 from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
 from benchmarks.contenders.writes import ClassWrite, Create, KaldiioWrite
+from benchmarks.corpus_workloads import corpus_section
 from benchmarks.tables import LongScript, Source, Table, WavTable
 from benchmarks.workload import Figure, Section, Workload
 
@@ -100,6 +101,7 @@ def sections(data: Data) -> list[Section]:
             charted=True,
         ),
         audio_section(data.folder, data.scaled),
+        corpus_section(data.folder, data.scaled),
         Section(
             "classes",
             "Compatibility classes",

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import kio_client as kio
 from kio_server.cli.demo import SAMPLE
+from tests.support.corpora import write_lines
 from tests.support.servers import Server
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +35,18 @@ def with_examples():
         yield pytest.param(page, id=page.name, marks=[pytest.mark.heavy] * ("adapters" in examples(page)))
 
 
+def cut_of(path):
+    whole = {"start": 0, "duration": soundfile.info(path).duration}
+    sources = [{"type": "file", "channels": [0], "source": str(path)}]
+    recording = whole | {"sources": sources, "sampling_rate": 16000}
+    return whole | {
+        "id": path.stem,
+        "type": "MonoCut",
+        "recording": recording,
+        "supervisions": [whole | {"text": "a"}],
+    }
+
+
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
     root = tmp_path_factory.mktemp("recipe")
@@ -52,6 +66,9 @@ def recipe(tmp_path_factory):
         with kio.create(f"ark,scp:{folder}/wav.ark,{folder}/wav.scp", "wave") as out:
             for key in keys:
                 out[key] = kio.WaveData(16000, np.linspace(999, 0, 1000, dtype=np.float32)[None])
+    flacs = SAMPLE.glob("*.flac")
+    cuts = [cut_of(train / flac.name) for flac in sorted(flacs)]
+    write_lines(root / "data/cuts.jsonl", cuts)
     (root / "exp").mkdir()
     lines = "".join(f"{key}{' 7' * len(matrix)}\n" for key, matrix in feats.items())
     (root / "exp/ali.1.gz").write_bytes(gzip.compress(lines.encode()))

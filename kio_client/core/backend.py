@@ -5,6 +5,7 @@ Paths here are a backend's own: a Kaldi filename for the engine, what follows th
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
@@ -32,12 +33,32 @@ def covers_all(version: bytes) -> bool:
     return version[_MARK] == INDEXED
 
 
+FORMATS = ("lhotse", "nemo", "wenet", "webdataset")
+AUDIO_SUFFIXES = frozenset(
+    ["aif", "aiff", "au", "flac", "m4a", "mp3", "oga", "ogg", "opus", "sph", "w64", "wav", "webm", "wma"]
+)
+BRACES = re.compile(r"(?:\{|_OP_)([0-9]+\.\.[0-9]+|[^{},]*(?:,[^{},]*)+)(?:\}|_CL_)")
+"""`{000..123}` or `{a,b}` in the path of a corpus, with what stands between the braces as its group."""
+ABSENT, MICROSECONDS = b"\r", 1_000_000
+"""In a listing: a value that the utterance lacks, and the unit of a duration that has no sample rate."""
+
+
+class CorpusView(NamedTuple):
+    """How to read a manifest or tar shards as a script. tables.proto describes its fields, under Corpus."""
+
+    format: str = ""
+    fields: tuple[str, ...] = ()
+    member: str = ""
+
+
 class TableRef(NamedTuple):
     container: Literal["ark", "scp"]
     path: str
     kind: str = ""
     """Empty: detect it."""
     permissive: bool = False
+    corpus: CorpusView | None = None
+    """Set, with the container `scp`, if the path names a manifest or tars."""
 
 
 class Target(NamedTuple):
@@ -71,6 +92,8 @@ class Detail(IntEnum):
     KEYS = 2
     DECODED = 3
     """Values, with samples in place of compressed audio files. Only the engine takes this."""
+    LISTING = 4
+    """What a manifest says of each utterance. Only `scan` takes this; see ListRequest in tables.proto."""
 
 
 class Rows(NamedTuple):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from typing import Literal, NamedTuple
+from urllib.parse import quote, unquote
 
 from kio_client.core.arguments import described
+from kio_client.core.backend import CorpusView
 from kio_client.core.errors import UsageError
 
 DEFAULT_PORT = 7150
@@ -15,6 +17,7 @@ PathLike = str | os.PathLike[str]
 
 # Only `p` changes anything. The rest are promises and hints that a reader with an index can do without.
 _READ_OPTIONS = ("ark", "scp", "p", "np", "b", "t", "o", "no", "s", "ns", "cs", "ncs", "bg")
+_CORPUS_OPTIONS = ("corpus", "format=", "field=", "member=")
 _WRITE_OPTIONS = ("ark", "scp", "b", "t", "f", "nf", "p")
 _BARE = re.compile(r"\.(ark|scp)(\.gz)?\Z")
 _OPTIONS = re.compile(r"([^:/]*[, ])?(ark|scp)([, ][^:/]*)?:")
@@ -26,6 +29,7 @@ class ReadSpecifier(NamedTuple):
     container: Literal["ark", "scp"]
     path: str
     permissive: bool = False
+    corpus: CorpusView | None = None
 
 
 class WriteSpecifier(NamedTuple):
@@ -85,10 +89,30 @@ def as_text(path: PathLike) -> str:
 
 
 def parse_read(rspecifier: PathLike) -> ReadSpecifier:
-    options, path = _split(as_text(rspecifier), "rspecifier", _READ_OPTIONS)
+    options, path = _split(as_text(rspecifier), "rspecifier", _READ_OPTIONS + _CORPUS_OPTIONS)
     if "ark" in options and "scp" in options:
         raise UsageError(f"the rspecifier {rspecifier!r} has both ark and scp; reading takes one of them")
-    return ReadSpecifier("ark" if "ark" in options else "scp", path, _last(options, "p", "np"))
+    container: Literal["ark", "scp"] = "ark" if "ark" in options else "scp"
+    return ReadSpecifier(container, path, _last(options, "p", "np"), _corpus_view(options))
+
+
+def corpus_specifier(path: str, view: CorpusView, permissive: bool = False) -> str:
+    """The rspecifier of a manifest or of tars, such as `scp,corpus,format=wenet:shards/*.tar`."""
+    named = [("format", view.format), *(("field", name) for name in view.fields), ("member", view.member)]
+    options = [f"{option}={quote(value, safe='')}" for option, value in named if value]
+    return f"{','.join(['scp', *['p'] * permissive, 'corpus', *options])}:{path.rstrip('/')}"
+
+
+def _corpus_view(options: list[str]) -> CorpusView | None:
+    def values(option: str) -> list[str]:
+        return [unquote(each.removeprefix(option)) for each in options if each.startswith(option)]
+
+    view = CorpusView("".join(values("format=")[-1:]), (*values("field="),), "".join(values("member=")[-1:]))
+    if "corpus" in options and "scp" in options:
+        return view
+    if "corpus" in options or any(view):
+        raise UsageError("the rspecifier of a manifest or of tars begins with scp,corpus")
+    return None
 
 
 def parse_write(wspecifier: PathLike) -> WriteSpecifier:
@@ -123,7 +147,7 @@ def _split(text: str, role: str, known: tuple[str, ...]) -> tuple[list[str], str
     prefix, _, target = text.partition(":")
     options = re.split("[, ]", prefix)
     for option in options:
-        if option not in known:
+        if "".join(option.partition("=")[:2]) not in known:
             raise UsageError(
                 f"the {role} {text!r} has the unknown option {option!r}; the options are {', '.join(known)}"
             )

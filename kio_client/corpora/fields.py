@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from kio_client.core.backend import FileInfo
 from kio_client.core.errors import DataError, MissingFileError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options
-from kio_client.core.specifiers import PathLike, as_text, names_table
+from kio_client.core.specifiers import PathLike, as_text
 from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable, gathered
 from kio_client.corpora.screened_audio import ScreenedAudio
 from kio_client.corpora.segments import SegmentTable
@@ -62,12 +63,12 @@ def open_field(name: str, field: Field, options: Options | None) -> list[FieldTa
 class DataDir:
     """A Kaldi data dir, on a path or a URL."""
 
-    def __init__(self, path: str, options: Options | None, drop: bool = False) -> None:
-        """With `drop`, its audio leaves out the files and the segments that cannot be used."""
+    def __init__(
+        self, path: str, options: Options | None, drop: bool = False, files: list[FileInfo] | None = None
+    ) -> None:
+        """With `drop`, its audio leaves out what cannot be used. `files` spares it a look at the folder."""
         self.path, self._options, self._drop = path.rstrip("/"), options, drop
-        if names_table(path):
-            raise UsageError(f"{path} is a table, not a data dir. Give it a name: Dataset({{'feats': ...}})")
-        files = browse(path, options)
+        files = browse(path, options) if files is None else files
         self._sizes = {os.path.basename(file.name): file.size for file in files if not file.folder}
 
     def __contains__(self, file: str) -> bool:

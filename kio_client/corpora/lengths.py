@@ -14,6 +14,7 @@ from kio_client.core.options import Options
 from kio_client.corpora.field_tables import FieldTable
 from kio_client.corpora.fields import DataDir
 from kio_client.corpora.key_lists import aligned
+from kio_client.corpora.manifests import ManifestAudio
 from kio_client.corpora.segments import SegmentTable
 from kio_client.kernels import Strings
 from kio_client.tables.routing import read_batches
@@ -57,6 +58,8 @@ def find_lengths(
             return FoundLengths(table.measure(np.arange(len(table.keys))), margins)
         margins[~table.open_ended] = 1
         return FoundLengths(table.lengths(), margins, table.first_rate)
+    if isinstance(table, ManifestAudio) and not exact and table.seconds.any():
+        return _from_manifest(table)
     file = {"feats": "utt2num_frames", "wav": "utt2dur"}.get(field)
     if exact or folder is None or file is None or file not in folder or not len(table.keys):
         return FoundLengths(table.lengths(), margins)
@@ -73,6 +76,16 @@ def find_lengths(
     lengths = np.rint(listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)
     lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
+    return FoundLengths(lengths, margins, rate, length_file)
+
+
+def _from_manifest(table: ManifestAudio) -> FoundLengths:
+    rate = table.listed_rate or int(table.sample_rates(np.array([0]))[0])
+    # A manifest that gives sample rates has its durations from counts of samples.
+    margins = np.ones(len(table.keys), np.uint8) if table.listed_rate else _rounding(table.seconds)
+    lengths, unlisted = np.rint(table.seconds * rate).astype(np.int64), np.flatnonzero(table.seconds == 0)
+    lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
+    length_file = LengthFile(table.path, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
     return FoundLengths(lengths, margins, rate, length_file)
 
 

@@ -44,24 +44,30 @@ class ScreenedAudio(StoredTable):
         return lengths
 
     def _try_to_measure(self, positions: Indices) -> Indices:
-        """-1 for an entry that cannot be read. The first such entry's error is logged."""
-        if not len(positions):
-            return positions
-        table = open_table([self._permissive_spec], self.kind, self._options)
-        lengths, first_error = [], None
-        for keys in map(self.keys.take, chunks(positions)):
-            found: dict[bytes, int] = {}
-            for batch in table.fetch(keys, (), Detail.SHAPES):
-                found.update(zip(batch.keys, batch.rows, strict=True))
-                for _, error in batch.skipped:
-                    # A refusal or a limit is for the operator to mend, and says nothing about the audio.
-                    if not isinstance(error, DataError | MissingFileError | CommandError):
-                        raise error
-                    first_error = first_error or error
-            lengths.append(np.array([found.get(key, -1) for key in keys]))
-        if first_error:
-            logging.getLogger("kio").warning("Dataset: %s", first_error)
-        return concatenated(lengths)
+        return try_to_measure(self._permissive_spec, self.kind, self._options, self.keys, positions)
+
+
+def try_to_measure(
+    spec: str, kind: str, options: Options | None, among: Strings, positions: Indices
+) -> Indices:
+    """Lengths from a permissive table, with -1 where an entry cannot be read. The first error is logged."""
+    if not len(positions):
+        return positions
+    table = open_table([spec], kind, options)
+    lengths, first_error = [], None
+    for keys in map(among.take, chunks(positions)):
+        found: dict[bytes, int] = {}
+        for batch in table.fetch(keys, (), Detail.SHAPES):
+            found.update(zip(batch.keys, batch.rows, strict=True))
+            for _, error in batch.skipped:
+                # A refusal or a limit is for the operator to mend, and says nothing about the audio.
+                if not isinstance(error, DataError | MissingFileError | CommandError):
+                    raise error
+                first_error = first_error or error
+        lengths.append(np.array([found.get(key, -1) for key in keys]))
+    if first_error:
+        logging.getLogger("kio").warning("Dataset: %s", first_error)
+    return concatenated(lengths)
 
 
 def _piped_keys(path: str, options: Options | None) -> Strings:

@@ -106,9 +106,10 @@ def listed(specs: Specifiers) -> list[str]:
 
 def route_tables(specs: Specifiers, kind: str, options: Options | None) -> list[tuple[Backend, TableRef]]:
     tables = []
-    for container, path, permissive in map(parse_read, listed(specs)):
+    for container, path, permissive, corpus in map(parse_read, listed(specs)):
         backend, name = _route(path, options)
-        tables.append((backend, TableRef(container, name, kind and kind_named(kind).name, permissive)))
+        kind = kind and kind_named(kind).name
+        tables.append((backend, TableRef(container, name, kind, permissive, corpus)))
     return tables
 
 

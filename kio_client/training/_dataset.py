@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from kio_client import transforms
 from kio_client.core.arguments import check_choice, whole
+from kio_client.core.backend import FORMATS
 from kio_client.core.batch import Indices
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
 from kio_client.core.options import Options, waiting_for_start
 from kio_client.corpora.corpus import Corpus
-from kio_client.corpora.fields import DataDir, Field, Specs, names
+from kio_client.corpora.fields import Field, Specs, names
 from kio_client.corpora.key_lists import chunks
+from kio_client.corpora.manifests import open_source
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
 from kio_client.corpora.transcripts import check_encoding
@@ -66,7 +68,8 @@ class Dataset(Batchable):
 
     `source` is a Kaldi data dir, a list of them on any nodes, or `{name: rspecifier or Field}`. `fields`
     picks files of a data dir: by default `feats` (or else `wav`), and `text` and `utt2spk` if it has them.
-    `tables` adds fields from elsewhere, such as alignments.
+    `tables` adds fields from elsewhere, such as alignments. In place of a data dir there may be a Lhotse or
+    NeMo manifest, a Shar folder, a WeNet data.list, or tars; `format` says which, if the files do not.
 
     Raises DataError, with counts and examples, for keys that lack a field or come twice, for empty
     transcripts (unless `allow_empty_text`), and for per-frame labels of the wrong length. `missing="drop"`
@@ -84,6 +87,7 @@ class Dataset(Batchable):
         source: Specs | Tables,
         fields: Sequence[str] | None = None,
         *,
+        format: str | None = None,
         tables: Tables | None = None,
         missing: Literal["error", "drop"] = "error",
         allow_empty_text: bool = False,
@@ -95,15 +99,20 @@ class Dataset(Batchable):
         check_choice("missing", missing, "error", "drop")
         options = waiting_for_start(options)
         check_encoding(encoding)
+        if format is not None:
+            check_choice("format", format, *FORMATS)
         if isinstance(source, Mapping):
-            if fields is not None or tables is not None:
+            if fields is not None or tables is not None or format:
                 raise UsageError(
-                    "fields and tables go with a data dir; named tables are the fields themselves"
+                    "fields, format and tables go with a data dir; named tables are the fields themselves"
                 )
             folders, fields, tables = [], [], source
         else:
-            folders = [DataDir(path, options, missing == "drop") for path in names(source, "a data dir")]
-            fields = folders[0].usual_fields() if fields is None else names(fields, "a field name")
+            asked, drop = [] if fields is None else names(fields, "a field name"), missing == "drop"
+            folders = [
+                open_source(path, asked, format, options, drop) for path in names(source, "a data dir")
+            ]
+            fields = asked or folders[0].usual_fields()
         named = {
             name: each if isinstance(each, Field) else Field(each) for name, each in (tables or {}).items()
         }

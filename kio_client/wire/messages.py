@@ -5,7 +5,7 @@ from __future__ import annotations
 from google.protobuf.message import DecodeError
 
 from kio_client.core import errors
-from kio_client.core.backend import Finding, Findings, Part, Rows, Segment, TableRef, Target
+from kio_client.core.backend import CorpusView, Finding, Findings, Part, Rows, Segment, TableRef, Target
 from kio_client.core.errors import KioError, UsageError
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.kinds import ANY, KINDS, kind_named
@@ -33,8 +33,11 @@ def kind_from_wire(number: pb.Kind) -> str:
 
 
 def table_to_wire(ref: TableRef, version: bytes = b"") -> pb.Table:
+    container = pb.CONTAINER_ARK if ref.container == "ark" else pb.CONTAINER_SCP
     return pb.Table(
-        container=pb.CONTAINER_ARK if ref.container == "ark" else pb.CONTAINER_SCP,
+        # An older server would ignore the field `corpus`, but it refuses a container that it does not know.
+        container=pb.CONTAINER_CORPUS if ref.corpus else container,
+        corpus=pb.Corpus(**ref.corpus._asdict()) if ref.corpus else None,
         path=to_bytes(ref.path),
         kind=kind_to_wire(ref.kind),
         permissive=ref.permissive,
@@ -43,13 +46,16 @@ def table_to_wire(ref: TableRef, version: bytes = b"") -> pb.Table:
 
 
 def table_from_wire(table: pb.Table) -> TableRef:
-    if table.container not in (pb.CONTAINER_ARK, pb.CONTAINER_SCP):
+    if table.container not in pb.Container.values():
         raise UsageError(f"container number {table.container} is unknown to this version of kio")
+    corpus = table.corpus
+    is_corpus = table.container == pb.CONTAINER_CORPUS
     return TableRef(
         "ark" if table.container == pb.CONTAINER_ARK else "scp",
         to_text(table.path),
         kind_from_wire(table.kind),
         table.permissive,
+        CorpusView(corpus.format, (*corpus.fields,), corpus.member) if is_corpus else None,
     )
 
 

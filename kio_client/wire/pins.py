@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from kio_client.core.backend import TableRef, content_hash
-from kio_client.core.errors import ChangedError, MissingFileError
+from kio_client.core.errors import ChangedError, MissingFileError, UsageError
 from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 from kio_client.wire.channels import Address, Channel
@@ -59,7 +59,13 @@ class Pin:
         request = pb.DescribeRequest(table=self.table, index=index)
 
         def attempt(channel: Channel) -> Generator[tuple[Address, pb.Description], None, None]:
-            yield channel.address, _described(channel, request)
+            try:
+                yield channel.address, _described(channel, request)
+            except UsageError as error:
+                if self._ref.corpus and str(error).startswith("container number"):
+                    cause = "is too old to read manifests and tars. Upgrade kio there"
+                    raise UsageError(f"{self._ref.path}: the server {channel.address} {cause}") from None
+                raise
 
         if self.version:
             ((_, description),) = self.run(request.table, attempt)

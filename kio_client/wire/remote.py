@@ -159,7 +159,9 @@ def _scan(pin: Pin, detail: Detail, indexed: bool) -> Batches:
     if detail is Detail.VALUES:
         read = pb.ReadRequest(table=pin.table, indexed=indexed, audio_files=True)
         return pin.run(read.table, partial(_continued, "Read", read))
-    request = pb.ListRequest(table=pin.table, shapes=detail is Detail.SHAPES, indexed=indexed)
+    request = pb.ListRequest(
+        table=pin.table, shapes=detail is Detail.SHAPES, indexed=indexed, listing=detail is Detail.LISTING
+    )
     return pin.run(request.table, partial(_continued, "List", request))
 
 

@@ -62,6 +62,7 @@ class Container(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     CONTAINER_ARK: _ClassVar[Container]
     CONTAINER_SCP: _ClassVar[Container]
+    CONTAINER_CORPUS: _ClassVar[Container]
 
 class Detail(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -116,23 +117,36 @@ ENCODING_FLOAT64_VECTOR: Encoding
 ENCODING_AUDIO_UINT8: Encoding
 CONTAINER_ARK: Container
 CONTAINER_SCP: Container
+CONTAINER_CORPUS: Container
 DETAIL_VALUES: Detail
 DETAIL_SHAPES: Detail
 DETAIL_KEYS: Detail
 
+class Corpus(_message.Message):
+    __slots__ = ("format", "fields", "member")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    MEMBER_FIELD_NUMBER: _ClassVar[int]
+    format: str
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    member: str
+    def __init__(self, format: _Optional[str] = ..., fields: _Optional[_Iterable[str]] = ..., member: _Optional[str] = ...) -> None: ...
+
 class Table(_message.Message):
-    __slots__ = ("container", "path", "kind", "permissive", "version")
+    __slots__ = ("container", "path", "kind", "permissive", "version", "corpus")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PERMISSIVE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CORPUS_FIELD_NUMBER: _ClassVar[int]
     container: Container
     path: bytes
     kind: Kind
     permissive: bool
     version: bytes
-    def __init__(self, container: _Optional[_Union[Container, str]] = ..., path: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., permissive: bool = ..., version: _Optional[bytes] = ...) -> None: ...
+    corpus: Corpus
+    def __init__(self, container: _Optional[_Union[Container, str]] = ..., path: _Optional[bytes] = ..., kind: _Optional[_Union[Kind, str]] = ..., permissive: bool = ..., version: _Optional[bytes] = ..., corpus: _Optional[_Union[Corpus, _Mapping]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("kind", "keys", "encodings", "rows", "cols", "sizes", "skipped", "cursor", "payload_size", "payload")
@@ -237,16 +251,18 @@ class Segment(_message.Message):
     def __init__(self, start: _Optional[float] = ..., end: _Optional[float] = ..., channel: _Optional[int] = ..., rows: _Optional[_Union[Rows, _Mapping]] = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("table", "cursor", "shapes", "indexed")
+    __slots__ = ("table", "cursor", "shapes", "indexed", "listing")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     INDEXED_FIELD_NUMBER: _ClassVar[int]
+    LISTING_FIELD_NUMBER: _ClassVar[int]
     table: Table
     cursor: bytes
     shapes: bool
     indexed: bool
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., cursor: _Optional[bytes] = ..., shapes: bool = ..., indexed: bool = ...) -> None: ...
+    listing: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., cursor: _Optional[bytes] = ..., shapes: bool = ..., indexed: bool = ..., listing: bool = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ("table", "index")

@@ -16,7 +16,7 @@ from kio_client.core.errors import KioError, UsageError, naming
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_client.tables.routing import load_batch
-from kio_server.cli import settings, terminal
+from kio_server.cli import corpora, settings, terminal
 from kio_server.cli.verify.data_dirs import tables_in
 from kio_server.engine.storage.sites import buckets
 from kio_server.engine.storage.sites.base import Site
@@ -32,6 +32,7 @@ from kio_server.engine.writers.wxfilenames import open_output
 @click.command()
 @click.argument("targets", metavar="TABLE|DIR...", nargs=-1, required=True)
 @terminal.kind_option
+@corpora.format_option
 @click.option("--output", metavar="DIR", help="Write the indexes under DIR, for kio serve --index-dir DIR.")
 @click.option("--root", metavar="s3://BUCKET/PREFIX", help="The served root, if it is in an object store.")
 @click.option("--also", metavar="s3://BUCKET/PREFIX", multiple=True, help="Objects that scripts may name.")
@@ -42,13 +43,14 @@ from kio_server.engine.writers.wxfilenames import open_output
 def index(
     targets: Sequence[str],
     kind: str | None,
+    format: str | None,
     output: str | None,
     root: str | None,
     also: Sequence[str],
     maps: Sequence[str],
     programs: Sequence[str],
 ) -> None:
-    """Read all of a table or a data dir, and store its checksums and shapes in .kio/NAME.index.
+    """Read all of a table, a data dir or a corpus, and store its checksums and shapes in .kio/NAME.index.
 
     From then on every byte that is read from it is checked. Run it on the data node, in the folder that the
     scripts' relative paths start from. With --output, --also or --map, that must be the served root.
@@ -77,7 +79,9 @@ def index(
                 served or ".", also=readable, maps=dict(pairs), programs=programs, limits=site.limits
             )
         folder = output or served
-        if names_table(target):
+        if spec := corpora.corpus_spec(target, format, browse=site.browse):
+            _index_table(site, spec, kind or "wave", folder)
+        elif names_table(target):
             _index_table(site, target, kind or "", folder)
         elif kind:
             raise UsageError("--kind is for one table; the names of a data dir's files give their kinds")
@@ -100,7 +104,7 @@ def _index_data_dir(site: Site, folder: str, output: str | None) -> None:
 
 
 def _index_table(site: Site, spec: str, kind: str, output: str | None) -> None:
-    container, path, _ = parse_read(spec)
+    container, path, _, corpus = parse_read(spec)
     destination = index_path(path) if output is None else os.path.join(output, index_path(_from_root(path)))
     with tqdm(desc=path, unit_scale=True, leave=False, disable=None) as bar:
 
@@ -110,7 +114,7 @@ def _index_table(site: Site, spec: str, kind: str, output: str | None) -> None:
                 bar.reset(total)
             bar.update(done - bar.n)
 
-        content = build_index(site, TableRef(container, path, kind), progress)
+        content = build_index(site, TableRef(container, path, kind, corpus=corpus), progress)
     _write(destination, content)
     terminal.show(f"{terminal.size(len(content)):>9}  {destination}")
 

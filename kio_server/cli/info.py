@@ -12,7 +12,7 @@ from kio_client.core.batch import Batch
 from kio_client.core.kinds import kind_named
 from kio_client.tables.reading import log_skipped
 from kio_client.tables.routing import open_table
-from kio_server.cli import terminal
+from kio_server.cli import corpora, terminal
 
 
 @dataclass
@@ -57,11 +57,17 @@ class Summary:
 
 
 @click.command()
-@click.argument("rspecifier", metavar="RSPEC")
+@click.argument("rspecifier", metavar="RSPEC|CORPUS")
 @terminal.kind_option
+@corpora.format_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def info(rspecifier: str, kind: str | None, as_json: bool) -> None:
-    """Give a table's kind, count, dimensions, total frames and size. Only headers are read."""
+def info(rspecifier: str, kind: str | None, format: str | None, as_json: bool) -> None:
+    """Give a table's kind, count, dimensions, total frames and size. Only headers are read.
+
+    Of a manifest, a Shar folder or tars, it describes the audio, and skips what cannot be used.
+    """
+    if spec := corpora.corpus_spec(rspecifier, format, permissive=True):
+        rspecifier, kind = spec, kind or "wave"
     table = open_table(rspecifier, kind or "", None)
     summary = Summary(kind, table.stored_bytes)
     with terminal.progress("reading headers", len(table)) as bar:

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import click
 
-from kio_client.core.backend import Detail
+from kio_client.core.backend import BRACES, Detail
+from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
-from kio_client.core.specifiers import is_specifier
+from kio_client.core.specifiers import is_specifier, names_table
 from kio_client.tables.lookup import shapes_of
 from kio_client.tables.reading import log_skipped
 from kio_client.tables.routing import browse, read_batches
-from kio_server.cli import terminal
+from kio_server.cli import corpora, terminal
 
 
 @click.command()
 @click.argument("url")
 @click.option("--shapes", is_flag=True, help="With an rspecifier: give each value's shape too.")
+@click.option("--keys", is_flag=True, help="List the utterances of a manifest, a Shar folder or tars.")
 @terminal.kind_option
-def ls(url: str, shapes: bool, kind: str | None) -> None:
+@corpora.format_option
+def ls(url: str, shapes: bool, keys: bool, kind: str | None, format: str | None) -> None:
     """List a folder or a glob, or the keys of a table if URL is an rspecifier."""
-    if not is_specifier(url):
+    if keys or shapes or format or (BRACES.search(url) and not is_specifier(url)):
+        if spec := corpora.corpus_spec(url, format):
+            url, kind = spec, kind or "wave"
+        elif keys and not names_table(url):
+            raise UsageError(f"{url} is a folder, but no Shar folder. For a data dir, name a table of it")
+    if not (keys or is_specifier(url)):
         for name, folder, size in browse(url, None):
             terminal.show(f"{'':>9}  {name}/" if folder else f"{terminal.size(size):>9}  {name}")
         return

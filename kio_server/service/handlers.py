@@ -33,7 +33,10 @@ def read(site: Site, tables: TableCache, request: pb.ReadRequest) -> Messages:
 def list_keys(site: Site, tables: TableCache, request: pb.ListRequest) -> Messages:
     table = _table(site, tables, request.table, request.cursor)
     entries = table.scan if request.indexed else table.stream
-    yield from entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor)
+    if request.listing:
+        yield from table.scan(Detail.LISTING, request.cursor)
+    else:
+        yield from entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor)
 
 
 def fetch(site: Site, tables: TableCache, request: pb.FetchRequest) -> Messages:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import TextIO
 
 import click
 from tqdm import tqdm
 
 from kio_client.core.errors import UsageError
-from kio_client.core.specifiers import is_url, names_table
-from kio_server.cli import terminal
-from kio_server.cli.verify import data_dirs
+from kio_client.core.specifiers import is_url, names_table, parse_read
+from kio_server.cli import corpora, terminal
+from kio_server.cli.verify import data_dirs, manifests
 from kio_server.cli.verify.problems import Defect, Defects
 from kio_server.cli.verify.sums import (
     SINGLE_TABLE,
@@ -28,17 +29,21 @@ from kio_server.cli.verify.table_checks import TableCheck
 
 
 @click.command()
-@click.argument("target", metavar="RSPEC|DIR")
+@click.argument("target", metavar="RSPEC|DIR|CORPUS")
 @terminal.kind_option
+@corpora.format_option
 @click.option("--sums", metavar="FILE", help="Check each entry against the SHA-256 recorded here.")
 @click.option("--write-sums", metavar="FILE", help="Record the SHA-256 of each entry here.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def verify(target: str, kind: str | None, sums: str | None, write_sums: str | None, as_json: bool) -> None:
-    """Read all of a table or a data dir, and list every problem. The exit status is 1 if there is one.
+def verify(
+    target: str, kind: str | None, format: str | None, sums: str | None, write_sums: str | None, as_json: bool
+) -> None:
+    """Read all of a table, a data dir or a corpus, and list every problem. With one, the exit status is 1.
 
     A served table is read and hashed on its server.
     """
-    is_dir = not names_table(target)
+    corpus = corpora.corpus_spec(target, format)
+    is_dir = not (corpus or names_table(target))
     if is_dir and kind:
         raise UsageError("--kind is for one table; the names of a data dir's files give their kinds")
     if is_url(sums or "") or is_url(write_sums or ""):
@@ -46,12 +51,22 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
     if write_sums:
         check_replaceable(write_sums, sums)
     recorded = read_sums(sums, is_dir) if sums else None
-    tables = data_dirs.tables_in(target) if is_dir else [TableCheck(target, target, kind or "")]
+    refusals: Callable[[], Defects] | None
+    if is_dir:
+        tables = data_dirs.tables_in(target)
+        refusals = partial(data_dirs.refusals, target, {table.name: table for table in tables})
+    elif corpus:
+        tables, refusals = (
+            [TableCheck(target, corpus, kind or "wave")],
+            partial(manifests.refusals, target, format),
+        )
+    else:
+        tables, refusals = [TableCheck(target, target, kind or "")], None
 
     stream = sys.stderr if write_sums == "-" else sys.stdout
     problems = []
     with writing_sums(write_sums) if write_sums else nullcontext() as writer:
-        for problem in _problems(target if is_dir else None, tables, recorded, writer):
+        for problem in _problems(_checks(target if is_dir else None, tables, recorded, writer), refusals):
             problems.append(problem)
             if not as_json:
                 with tqdm.external_write_mode():
@@ -61,19 +76,14 @@ def verify(target: str, kind: str | None, sums: str | None, write_sums: str | No
     sys.exit(1 if problems else 0)
 
 
-def _problems(
-    folder: str | None,
-    tables: list[TableCheck],
-    recorded: Mapping[str, bytes] | None,
-    writer: SumsWriter | None,
-) -> Defects:
+def _problems(checks: Defects, refusals: Callable[[], Defects] | None) -> Defects:
     """`Dataset` is asked only if nothing else is wrong, since it would repeat the other problems."""
     sound = True
-    for problem in _checks(folder, tables, recorded, writer):
+    for problem in checks:
         sound = False
         yield problem
-    if folder and sound:
-        yield from data_dirs.refusals(folder, {table.name: table for table in tables})
+    if refusals and sound:
+        yield from refusals()
 
 
 def _checks(
@@ -100,6 +110,8 @@ def _checks(
             if lines and name not in by_name:
                 yield Defect("checksum", name, None, f"{folder}: {name} has recorded sums, but is not there")
         yield from data_dirs.disagreements(folder, by_name)
+    elif parse_read(tables[0].spec).corpus:
+        yield from manifests.disagreements(tables[0])
 
 
 def _print_json(tables: Sequence[TableCheck], problems: Sequence[Defect], stream: TextIO) -> None:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from array import array
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kio_client.core.backend import Part
 from kio_client.core.batch import Batch, Buffer, Encoding, Skipped
 from kio_client.core.errors import KioError, MissingFileError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.kernels import Strings
+from kio_server.engine.codecs import Range
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.archives import Archive
-from kio_server.engine.readers.objects import Decoder
+from kio_server.engine.readers.objects import Cut, Decoder
 from kio_server.engine.readers.scripts import key_only
 from kio_server.engine.readers.windows import StreamWindows, Windows
 from kio_server.engine.storage.parallel import overlapped
@@ -78,6 +81,8 @@ class Catalog(ABC):
         self.shapes: Shapes | None = None
         self.skipped: list[Skipped] = []
         """Damage that hides the rest of the file from a permissive read."""
+        self.faults: dict[int, str] = {}
+        """By row, why a manifest's utterance cannot be used."""
 
     def __len__(self) -> int:
         return len(self.columns.keys)
@@ -104,6 +109,14 @@ class Catalog(ABC):
     def answers_from_memory(self) -> bool:
         """Whether `check` is sure not to wait."""
         return self.origin.answers_from_memory
+
+    def listed_names(self) -> Iterator[str]:
+        """The filenames in its lines."""
+        return map(to_text, self.columns.sources)
+
+    def cut(self, row: int, part: Part) -> Cut:
+        """What to keep of the object of an entry that has a range."""
+        return Cut(Range.parse(to_text(self.columns.ranges[self.columns.range_ids.item(row)])), part)
 
     def stored_at(self, row: int) -> tuple[Source | None, int, int]:
         """The file of an entry that lies whole at an offset, that offset, and the bytes that it may take."""

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from kio_client.core.backend import Part
 from kio_client.core.batch import MESSAGE_BYTES, Batch
-from kio_client.core.keys import to_text
-from kio_server.engine import codecs
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Cut
 
@@ -84,6 +82,4 @@ class EntryBlock:
 
     def cut(self, i: int) -> Cut:
         part = self.parts[i] if self.parts else None
-        if self.ranges[i] < 0:
-            return Cut(None, part)
-        return Cut(codecs.Range.parse(to_text(self.catalog.columns.ranges[self.ranges[i]])), part)
+        return Cut(None, part) if self.ranges[i] < 0 else self.catalog.cut(self.rows[i], part)

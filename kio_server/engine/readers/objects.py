@@ -13,6 +13,7 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Codec, Head, Incomplete, Window
 from kio_server.engine.codecs.markers import marker_in
 from kio_server.engine.readers.stored_wave import StoredWave
+from kio_server.engine.readers.stretches import Stretch
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 
 BOM = b"\xef\xbb\xbf"
@@ -33,10 +34,11 @@ def text_start(first_bytes: bytes) -> int:
 
 
 class Cut(NamedTuple):
-    """What to keep of an object: a script line's range, and then a request's part of that."""
+    """What to keep of an object: a script's range or a manifest's stretch, and a request's part of that."""
 
     range: codecs.Range | None = None
     part: Part = None
+    stretch: Stretch | None = None
 
     def bounds(self, kind: str, rows: int, cols: int) -> codecs.Bounds:
         bounds = self.range.bounds(kind, rows, cols) if self.range else codecs.Bounds.whole(rows, cols)
@@ -44,6 +46,8 @@ class Cut(NamedTuple):
 
     def within(self, kind: str, value: Packed) -> codecs.Bounds:
         """As `bounds`, and for a segment too, which needs the value's sample rate."""
+        if self.stretch:
+            return self._within_stretch(kind, self.stretch, value)
         bounds = self.bounds(kind, value.rows, value.cols)
         if not isinstance(self.part, Segment):
             return bounds
@@ -53,6 +57,14 @@ class Cut(NamedTuple):
 
     def apply(self, kind: str, value: Packed) -> Packed:
         return codecs.crop(value, self.within(kind, value))
+
+    def _within_stretch(self, kind: str, stretch: Stretch, value: Packed) -> codecs.Bounds:
+        if kind not in _AUDIO or stretch.rate:
+            raise DataError("only an audio file can be cut, and only a stored one can be resampled")
+        outer = stretch.bounds(value)
+        inner = Cut(None, self.part).within(kind, value._replace(rows=outer.rows, cols=outer.cols))
+        top, left = outer.row_start, outer.col_start
+        return codecs.Bounds(top + inner[0], top + inner[1], left + inner[2], left + inner[3])
 
 
 WHOLE = Cut()
@@ -146,6 +158,8 @@ class Decoder:
         return self._kind == "matrix_shape" or kind_named(self.kind).text
 
     def _read_part(self, windows: Windows, offset: int, alone: bool, cut: Cut) -> tuple[Packed, int]:
+        if cut.stretch:
+            raise DataError(f"a manifest's times cut audio, but this is a {self.kind}")
         head = windows.parse(offset, self._measure, HEADER_BYTES, alone)
         if self.detail is not Detail.VALUES:
             value = Packed(Encoding.NONE, head.rows, head.cols)
@@ -161,6 +175,13 @@ class Decoder:
             wave = self._wave = StoredWave(windows, offset, alone)
         if cut == WHOLE:
             return wave.info, wave.length
+        if (stretch := cut.stretch) and stretch.rate:
+            # A part is taken from the whole stretch, so that its samples do not depend on where it begins.
+            if self.reads_payloads:
+                value = stretch.resampled(wave.info, wave.read, windows.limits)
+            else:
+                value = stretch.resampled_info(wave.info)
+            return Cut(None, cut.part).apply(self.kind, value), wave.length
         bounds = cut.within(self.kind, wave.info)
         value = self._as_asked(wave.read(bounds)) if self.reads_payloads else codecs.crop(wave.info, bounds)
         return value, wave.length

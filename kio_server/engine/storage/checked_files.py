@@ -27,7 +27,7 @@ from kio_server.engine.storage.checked_source import (
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.parallel import overlapped
-from kio_server.engine.storage.pinned_files import PinnedFiles
+from kio_server.engine.storage.pinned_files import Expand, PinnedFiles
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sources import Input
@@ -69,9 +69,11 @@ def arguments_of(command: str) -> list[str]:
 
 
 class CheckedFiles(PinnedFiles):
-    def __init__(self, site: Site, path: str, pipe_cache: PipeCache, sums: TableSums) -> None:
+    def __init__(
+        self, site: Site, path: str, pipe_cache: PipeCache, sums: TableSums, expand: Expand | None = None
+    ) -> None:
         """Raises StorageError if the table's own files differ from the index in number or in size."""
-        super().__init__(site, path, pipe_cache)
+        super().__init__(site, path, pipe_cache, expand)
         if len(self.own) != sums.own_count:
             raise mismatch(
                 "file", f"{path} matches {len(self.own)} files, but its index has {sums.own_count}"

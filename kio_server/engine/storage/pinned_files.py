@@ -31,6 +31,10 @@ caller_opened_at: ContextVar[int] = ContextVar("caller_opened_at")
 """In nanoseconds. A server's clients share a table but opened it at different times, so each call sets it."""
 
 
+Expand = Callable[[Site, str], list[str]]
+"""Gives the paths of a table's own files, where that takes more than a glob."""
+
+
 class TableFile(NamedTuple):
     """An archive or a script. A glob makes a table of several."""
 
@@ -40,8 +44,9 @@ class TableFile(NamedTuple):
 
 
 class PinnedFiles:
-    def __init__(self, site: Site, path: str, pipe_cache: PipeCache) -> None:
+    def __init__(self, site: Site, path: str, pipe_cache: PipeCache, expand: Expand | None = None) -> None:
         self.site = site
+        self._expand = expand
         self._path = path
         self._pipe_cache = pipe_cache
         self.own = self._find_own()
@@ -106,6 +111,11 @@ class PinnedFiles:
             return self._pipe_cache.of_file(file, site.limits, CachePolicy.ALL if has_offset else policy)
         return Buffered(file, site.limits)
 
+    def pinned(self, script: Input, name: str) -> Source | None:
+        """The stored file that a script names, pinned from now on. None for a stream or a URL."""
+        file = None if is_url(name) else self.find(script, parse_listed(name))
+        return file and self._pin(script, name, file)
+
     def find(self, script: Input, filename: Filename) -> Source | None:
         """The stored file for a name that is not pinned. None for a stream."""
         file = self.site.file(filename, script)
@@ -145,7 +155,11 @@ class PinnedFiles:
 
     def _find_own(self) -> list[TableFile]:
         filename = parse_input(self._path)
-        names = [filename._replace(path=path) for path in self.site.glob(filename.path)]
+        is_path = filename == Filename(self._path)
+        paths = (
+            self._expand(self.site, self._path) if self._expand and is_path else self.site.glob(filename.path)
+        )
+        names = [filename._replace(path=path) for path in paths]
         return list(map(TableFile, names, find_each(self.site.file, names)))
 
     def _find_listed(self, script: Input, name: str) -> Source | None:

@@ -107,6 +107,18 @@ class Index:
         [row] = self._keys.find([key])
         return None if row < 0 else self._catalog_and_row(row)
 
+    def repeats(self) -> dict[int, KioError]:
+        """For each key that is there more than once, its second row and the error for it."""
+        errors: dict[int, KioError] = {}
+        for first, second in self._keys.duplicates.items():
+            catalog, row = self._catalog_and_row(first)
+            errors[second] = self._repeated(catalog.columns.keys[row], first)
+        return errors
+
+    def _repeated(self, key: bytes, row: int) -> DataError:
+        places = f"{self._place(row)} and at {self._place(self._keys.duplicates[row])}"
+        return DataError(f"the key {quoted(key)} is there twice, at {places}. Remove one of them")
+
     def _find(self, keys: Sequence[bytes], skip_missing: bool) -> list[int]:
         """Returns the row of each key, or -1 for one to skip. Raises for a missing or duplicate key."""
         rows = self._keys.find(keys)
@@ -118,8 +130,7 @@ class Index:
         if duplicates := self._keys.duplicates:
             for key, row in zip(keys, rows, strict=True):
                 if row in duplicates:
-                    places = f"{self._place(row)} and at {self._place(duplicates[row])}"
-                    raise DataError(f"the key {quoted(key)} is there twice, at {places}. Remove one of them")
+                    raise self._repeated(key, row)
         return rows
 
     def _reader(self, decoder: Decoder) -> EntryReader:

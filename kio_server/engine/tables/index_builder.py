@@ -49,28 +49,33 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
     own = [file.source for file in files.own if file.source and file.filename.offset is None]
     if len(own) < len(files.own):
         raise UsageError(f"{ref.path or '-'} cannot be indexed: only whole files can, and no pipes")
+    if corpus := table.corpus:
+        corpus.keep_tars()
     index = table.index()
     catalogs = index.catalogs
     shapes = _read_shapes(site, catalogs, index.kind(), progress)
 
-    lines = [(catalog.origin, to_text(name)) for catalog in catalogs for name in catalog.columns.sources]
+    named = ((catalog.origin, name) for catalog in catalogs for name in catalog.listed_names())
+    lines = dict.fromkeys([*named, *files.listed])  # Only the latter has the tars that a list names.
     found = overlapped(lambda line: list(_files_of(files, *line)), lines, after=_has_object)
     listed = {file.name: file for some in found for file in some}
     sums = _read_sums([*own, *listed.values()], progress)
     _for_each(lambda file: file.check(), [*own, *filter(None, files.listed.values())])
 
     archives = [] if is_script else catalogs
+    scripts = corpus.manifests if corpus else own if is_script else []
     stored = StoredIndex(
         is_script=is_script,
         kind_was_detected=bool(shapes.kind) and not ref.kind,
         covers_all=not any(is_url(name) or not _file_read_for(name, decodes=True) for _, name in lines),
-        fingerprint=_fingerprint(files, own, is_script, decodes=False),
-        decoded_fingerprint=_fingerprint(files, own, is_script, decodes=True),
+        fingerprint=_fingerprint(files, scripts, own[len(scripts) :], decodes=False),
+        decoded_fingerprint=_fingerprint(files, scripts, own[len(scripts) :], decodes=True),
         files=TableSums.of(sums[: len(own)], dict(zip(listed, sums[len(own) :], strict=True))),
         counts=np.array(list(map(len, catalogs))),
         keys=Strings.join(catalog.columns.keys for catalog in archives),
         offsets=np.concatenate([np.empty(0, np.int64), *(catalog.columns.offsets for catalog in archives)]),
         shapes=shapes,
+        corpus=corpus.stored() if corpus else None,
     )
     return index_format.encode(stored)
 
@@ -85,6 +90,7 @@ def _read_shapes(site: Site, catalogs: list[Catalog], kind: str, progress: Progr
         # What lies behind a URL may change with no sign here, so its shape is not stored.
         urls = [number for number, name in enumerate(catalog.columns.sources) if is_url(to_text(name))]
         wanted = np.flatnonzero(~np.isin(catalog.columns.source_ids, urls))
+        wanted = np.setdiff1d(wanted, list(catalog.faults), assume_unique=True)
         if catalog.shapes and not is_audio:  # the walk of an archive has read them
             rows[first + wanted], cols[first + wanted] = catalog.shapes.rows, catalog.shapes.cols
             wanted = wanted[:0]
@@ -149,10 +155,8 @@ def _file_or_none(files: PinnedFiles, script: Input, path: str) -> Source | None
         return None
 
 
-def _fingerprint(files: PinnedFiles, own: list[Source], is_script: bool, decodes: bool) -> bytes:
-    if not is_script:
-        return versions.fingerprint([], own)
+def _fingerprint(files: PinnedFiles, scripts: list[Source], archives: list[Source], decodes: bool) -> bytes:
     pinned = find_each(
         lambda line: _file_or_none(files, line[0], _file_read_for(line[1], decodes)), files.listed
     )
-    return versions.fingerprint(own, list(pinned))
+    return versions.fingerprint(scripts, [*archives, *pinned])

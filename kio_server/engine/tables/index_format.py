@@ -25,6 +25,7 @@ from kio_client.core.kinds import KINDS
 from kio_client.core.packed_layouts import AUDIO_INFO
 from kio_client.kernels import Strings
 from kio_server.engine.readers.catalogs import StoredShapes
+from kio_server.engine.readers.manifests.corpus_reader import StoredCorpus
 from kio_server.engine.storage.checked_files import TableSums
 
 VERSION = 1
@@ -52,6 +53,7 @@ class _Sections(NamedTuple):
     rows: bytes
     cols: bytes
     audio: bytes
+    corpus: bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,7 @@ class StoredIndex:
     """Those of archives. A script is read in any case, so its keys and places are not stored again."""
     offsets: NDArray[np.int64]
     shapes: StoredShapes
+    corpus: StoredCorpus | None = None
 
     @cached_property
     def content_hash(self) -> bytes:
@@ -95,7 +98,8 @@ class StoredIndex:
 
     @property
     def nbytes(self) -> int:
-        return self.files.nbytes + self.keys.nbytes + self.offsets.nbytes + self.shapes.nbytes
+        tars = sum(map(len, self.corpus.tars.values())) if self.corpus else 0
+        return self.files.nbytes + self.keys.nbytes + self.offsets.nbytes + self.shapes.nbytes + tars
 
 
 def encode(index: StoredIndex) -> bytes:
@@ -116,6 +120,7 @@ def encode(index: StoredIndex) -> bytes:
         rows=_packed(shapes.rows),
         cols=_packed(shapes.cols, "<i4"),
         audio=shapes.audio.tobytes(),
+        corpus=index.corpus.encode() if index.corpus else b"",
     )
     pieces = (piece for section in sections for piece in (_LENGTH.pack(len(section)), section))
     return sealed(b"".join((_HEAD.pack(_MAGIC, VERSION), *pieces)))
@@ -153,8 +158,9 @@ def parse(data: Buffer) -> StoredIndex:
     offsets = _numbers(found.offsets, "offsets", len(keys))
     _require(offsets.max(initial=0) < _MOST_BYTES, "offsets")
     shapes = StoredShapes(kind, rows, cols, audio)
+    corpus = StoredCorpus.parse(found.corpus) if found.corpus else None
     return StoredIndex(
-        is_script, detected, covers_all, fingerprint, decoded, files, counts, keys, offsets, shapes
+        is_script, detected, covers_all, fingerprint, decoded, files, counts, keys, offsets, shapes, corpus
     )
 
 

@@ -19,6 +19,8 @@ from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import ROW_BYTES, ArchiveCatalog, Catalog, ScriptCatalog, StoredShapes
 from kio_server.engine.readers.entries import EntryReader
+from kio_server.engine.readers.manifests.corpus_reader import CorpusReader
+from kio_server.engine.readers.manifests.formats import corpus_paths
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.scripts import numbered, read_script
 from kio_server.engine.readers.windows import windows_in_order
@@ -70,10 +72,13 @@ class PinnedTable:
             self.stored = load_index(site, ref, index_file) if index_file else None
         except DataError as fault:
             _log.warning("%s", fault)
+        expand = corpus_paths if ref.corpus else None
         if self.stored:
-            self.files: PinnedFiles = CheckedFiles(site, ref.path, pipe_cache, self.stored.files)
+            self.files: PinnedFiles = CheckedFiles(site, ref.path, pipe_cache, self.stored.files, expand)
         else:
-            self.files = PinnedFiles(site, ref.path, pipe_cache)
+            self.files = PinnedFiles(site, ref.path, pipe_cache, expand)
+        recorded = self.stored.corpus if self.stored else None
+        self.corpus = CorpusReader(self.files, ref.corpus, recorded) if ref.corpus else None
         self._on_growth = on_growth
         self._version = versions.indexed_version(site, self.stored) if self.stored else b""
         self._pinned = ref.container == "ark"
@@ -85,7 +90,8 @@ class PinnedTable:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.files, self._index, self.stored) if part is not None)
+        catalogs = self.corpus if self._index is None else self._index
+        return sum(part.nbytes for part in (self.files, catalogs, self.stored) if part is not None)
 
     @property
     def stored_bytes(self) -> int:
@@ -126,7 +132,8 @@ class PinnedTable:
 
     def index(self) -> Index:
         if self._index is None:
-            if self.site.gives_cursors:  # making the version pins the files, which two threads must not do
+            # Making the version pins the files, which two threads must not do.
+            if self.site.gives_cursors or self.corpus:
                 _ = self.version
             with self._index_lock, self.noting_changes():
                 if self._index is None:
@@ -171,10 +178,19 @@ class PinnedTable:
     def scan(self, detail: Detail, cursor: bytes = b"") -> Batches:
         """Every entry, by way of the index."""
         with self.noting_changes():
-            yield from self._marked(self.index().scan(detail, _position(cursor)[1]))
+            index, done = self.index(), _position(cursor)[1]
+            if detail is not Detail.LISTING:
+                yield from self._marked(index.scan(detail, done))
+            elif self.corpus:
+                yield from self._marked(self.corpus.listing(index.repeats(), done))
+            else:
+                raise UsageError(f"{self.ref.path} is no corpus, so it has no listing")
 
     def stream(self, detail: Detail, cursor: bytes = b"") -> Batches:
-        """Every entry, with no index."""
+        """Every entry, with no index unless the table is a corpus."""
+        if self.corpus:
+            yield from self.scan(detail, cursor)
+            return
         decoder = Decoder(self.ref.kind, detail)
         read = self._stream_archive if self.ref.container == "ark" else self._stream_script
         with self.noting_changes():
@@ -245,7 +261,9 @@ class PinnedTable:
         catalogs: list[Catalog] = []
         size = 0
         for number, file in enumerate(files.own):
-            if ref.container == "ark":
+            if self.corpus:
+                catalogs.append(self._manifest_catalog(self.corpus, number))
+            elif ref.container == "ark":
                 catalogs.append(self._archive_catalog(number, file, decoder, spool))
             else:
                 catalogs.append(self._script_catalog(number, file))
@@ -273,6 +291,12 @@ class PinnedTable:
         start = file.filename.offset or 0
         return ArchiveCatalog.walk(archive, start, decoder, self.ref.permissive, spool, self.site.limits)
 
+    def _manifest_catalog(self, corpus: CorpusReader, number: int) -> Catalog:
+        catalog = corpus.catalogs()[number]
+        if corpus.is_as_stored:
+            catalog.use_shapes(self._stored_shapes(number, 0, len(catalog)))
+        return catalog
+
     def _script_catalog(self, number: int, file: TableFile) -> Catalog:
         script, limits = self._open_script(file), self.site.limits
 
@@ -299,6 +323,11 @@ class PinnedTable:
         own = [file.source for file in files.own]
         if self.ref.container == "ark":
             return versions.version_of(self.site.identity, [], own)
+        if corpus := self.corpus:
+            corpus.catalogs()
+            return versions.version_of(
+                self.site.identity, corpus.manifests, [*corpus.tars, *files.listed.values()]
+            )
         if not self._pinned:
             for script in filter(None, own):
                 # What is wrong with the script is for the read to report, after the entries before it.

@@ -7,6 +7,7 @@ import re
 
 from kio_client.core.backend import TableRef
 from kio_client.core.errors import AccessError, DataError, KioError, LimitError, StorageError
+from kio_server.engine.readers.manifests.formats import corpus_paths, is_tar
 from kio_server.engine.storage.checked_source import FileSums
 from kio_server.engine.storage.filenames import Filename, parse_input
 from kio_server.engine.storage.sites.base import Site
@@ -16,7 +17,7 @@ from kio_server.engine.tables.index_format import StoredIndex
 
 FOLDER, SUFFIX = ".kio", ".index"
 
-_NAME = re.compile(r"((?:[^*?[]*/)?)(.*)", re.DOTALL)
+_NAME = re.compile(r"((?:[^*?[{]*/)?)(.*)", re.DOTALL)
 """A path's folders as far as they have no wildcard, and the rest."""
 _SAME_SHAPES = (
     ("float_matrix", "double_matrix", "compressed_matrix", "matrix_shape"),
@@ -58,12 +59,15 @@ def load_index(site: Site, ref: TableRef, file: Source) -> StoredIndex | None:
         raise DataError(f"{file.name} is ignored: {error}") from None
     except KioError as error:
         raise _ignored(file, str(error)) from None
-    if index.is_script != (ref.container == "scp"):
+    if index.is_script != (ref.container == "scp") or (index.corpus is None) != (ref.corpus is None):
         return None
     if index.is_script:
-        scripts = [site.file(Filename(path)) for path in site.glob(ref.path)]
-        recorded = [index.files[number] for number in range(index.files.own_count)]
-        if [script and FileSums.of(script) for script in scripts] != recorded:
+        paths = corpus_paths(site, ref.path) if ref.corpus else site.glob(ref.path)
+        # Tars are checked as they are read, like archives. They come after any manifests.
+        scripts = [site.file(Filename(path)) for path in paths if not (ref.corpus and is_tar(path))]
+        recorded = [index.files[number] for number in range(index.files.own_count)][: len(scripts)]
+        sums = [script and FileSums.of(script) for script in scripts]
+        if len(paths) != index.files.own_count or sums != recorded:
             raise _ignored(file, f"{ref.path} has changed since it was indexed")
     return index
 

@@ -1,0 +1,203 @@
+"""The utterances of one manifest or tar, in columns, as a catalog that is read like a script's."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from kio_client.core.backend import ABSENT, MICROSECONDS, Part
+from kio_client.core.batch import Batch, Encoding
+from kio_client.core.errors import DataError, KioError
+from kio_client.core.keys import to_bytes
+from kio_client.kernels.strings import GrowingStrings, Strings
+from kio_server.engine.codecs.kernels import ScriptColumns
+from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog, StoredShapes
+from kio_server.engine.readers.manifests.tars import TarMember
+from kio_server.engine.readers.manifests.utterances import CorpusFile, Utterance
+from kio_server.engine.readers.objects import Cut
+from kio_server.engine.readers.stretches import Stretch
+from kio_server.engine.storage.pinned_files import PinnedFiles
+from kio_server.engine.storage.pipe_cache import CachePolicy
+from kio_server.engine.storage.sources import Slice, Source
+
+_UTTERANCES_AT_ONCE = 512
+_CONTROL = re.compile("[\0-\x1f]")
+_LINE_BREAKS = bytes.maketrans(b"\t\n\r\v\f", b"     ")
+_STRETCH = np.dtype(list(zip(Stretch._fields, ("f8", "f8", "i4", "i4", "f8", "i4"), strict=True)))
+_FAULT_BYTES = 200
+
+
+class _Gathered:
+    """The columns while they grow. Consecutive utterances with the same audio share a source."""
+
+    def __init__(self, file: CorpusFile) -> None:
+        self._file = file
+        self.keys, self.records, self.names = GrowingStrings(), GrowingStrings(), GrowingStrings()
+        self.source_ids, self.stretch_ids, self.lines = array("i"), array("i"), array("i")
+        self.seconds, self.rates = array("d"), array("i")
+        self.stretches = bytearray()
+        self.tars: dict[Source, int] = {}
+        self.member_table = array("q")
+        """For each source: the number of its tar or -1, its start there, and its size."""
+        self.faults: dict[int, str] = {}
+        self.has_field = [False] * (2 + len(file.view.fields))
+        self.nbytes = 0
+
+    def add(self, utterances: list[Utterance]) -> None:
+        self._add_keys(utterances)
+        self._add_sources(utterances)
+        self._add_records(utterances)
+        self.lines.extend([each.line for each in utterances])
+        self.seconds.extend([each.seconds for each in utterances])
+        self.rates.extend([each.rate for each in utterances])
+        stretches = [each.stretch for each in utterances if each.stretch]
+        first = len(self.stretches) // _STRETCH.itemsize
+        numbers = iter(range(first, first + len(stretches)))
+        self.stretch_ids.extend([next(numbers) if each.stretch else -1 for each in utterances])
+        self.stretches += np.array(stretches, _STRETCH).tobytes()
+        self.nbytes += 24 * len(utterances) + _STRETCH.itemsize * len(stretches)
+        self._file.limits.enforce("max_index_bytes", self.nbytes, f"the index of {self._file.input.name}")
+
+    def _add_keys(self, utterances: list[Utterance]) -> None:
+        keys = [each.key for each in utterances]
+        longest = self._file.limits.max_key_bytes
+        encoded = list(map(to_bytes, keys))
+        all_sound = all(keys) and max(map(len, encoded)) <= longest and not _CONTROL.search("".join(keys))
+        for i, each in enumerate(utterances):
+            if not all_sound and (not each.key or len(encoded[i]) > longest or _CONTROL.search(each.key)):
+                cause = f"its key is empty, holds a control character, or is past {longest:,} bytes"
+                each.fault = each.fault or cause
+                # A report needs some key for it.
+                encoded[i] = to_bytes(f"{self._file.input.name}:{each.line or len(self.keys) + i + 1}")
+            if each.fault:
+                self.faults[len(self.keys) + i] = each.fault
+                self.nbytes += _FAULT_BYTES + len(each.fault)
+        self._extend(self.keys, encoded)
+
+    def _add_sources(self, utterances: list[Utterance]) -> None:
+        names: list[bytes] = []
+        last, number = None, len(self.names) - 1
+        for each in utterances:
+            audio = each.audio
+            if audio != last:
+                last, number = audio, number + 1
+                if isinstance(audio, TarMember):
+                    tar = self.tars.setdefault(audio.tar, len(self.tars))
+                    self.member_table.extend((tar, audio.start, audio.size or 0))
+                    names.append(b"")
+                else:
+                    self.member_table.extend((-1, 0, 0))
+                    names.append(audio.encode())
+            self.source_ids.append(number)
+        self._extend(self.names, names)
+        self.nbytes += 24 * len(names)
+
+    def _add_records(self, utterances: list[Utterance]) -> None:
+        nothing = [None] * len(self.has_field)
+        fields = []
+        for number, values in enumerate(zip(*(each.values or nothing for each in utterances), strict=True)):
+            self.has_field[number] |= values.count(None) < len(values)
+            fields.append([ABSENT if value is None else _on_one_line(value) for value in values])
+        self._extend(self.records, list(map(b"\t".join, zip(*fields, strict=True))))
+
+    def _extend(self, column: GrowingStrings, strings: list[bytes]) -> None:
+        column.extend(piece := Strings.of(strings))
+        self.nbytes += piece.nbytes
+
+
+def _on_one_line(value: object) -> bytes:
+    if isinstance(value, str):
+        return value.encode("utf-8", "surrogateescape").translate(_LINE_BREAKS).strip()
+    return msgspec.json.encode(value)
+
+
+class ManifestCatalog(ScriptCatalog):
+    def __init__(self, pinned: PinnedFiles, file: CorpusFile, utterances: Iterator[Utterance]) -> None:
+        found = _Gathered(file)
+        while some := list(islice(utterances, _UTTERANCES_AT_ONCE)):
+            found.add(some)
+        keys = found.keys.finish()
+        columns = ScriptColumns(
+            keys,
+            found.names.finish(),
+            np.frombuffer(found.source_ids, np.int32),
+            np.broadcast_to(np.int64(-1), len(keys)),
+            Strings.of([]),
+            np.frombuffer(found.stretch_ids, np.int32),
+            np.frombuffer(found.lines, np.int32),
+            0,
+        )
+        super().__init__(pinned, file.input, columns)
+        self.faults, self.has_field, self._nbytes = found.faults, found.has_field, found.nbytes
+        self._records = found.records.finish()
+        self._seconds, self._rates = np.frombuffer(found.seconds), np.frombuffer(found.rates, np.int32)
+        self._stretches = np.frombuffer(found.stretches, _STRETCH)
+        self._tars = list(found.tars)
+        self.in_object_store |= any(tar.bucket for tar in self._tars)
+        self._members = np.frombuffer(found.member_table, np.int64).reshape(-1, 3)
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes + 12 * len(self)
+
+    def use_shapes(self, stored: StoredShapes | None) -> None:
+        self._stored = stored
+
+    def pin_files(self) -> None:
+        """Pins the files that hold audio. The tars were pinned when they were read."""
+        ends = self.columns.sources.ends
+        names = Strings(self.columns.sources.blob, ends[np.diff(ends, prepend=0) > 0])
+        self._pinned.pin(self.origin, replace(self.columns, sources=names))
+
+    def listed_names(self) -> Iterator[str]:
+        return filter(None, super().listed_names())
+
+    def source(self, row: int, policy: CachePolicy) -> Source | str:
+        if row in self.faults:
+            raise DataError(self.faults[row])
+        tar, start, size = self._members[self.columns.source_ids.item(row)].tolist()
+        if tar < 0:
+            return super().source(row, policy)
+        return Slice(f"the member at byte {start} of {self._tars[tar].name}", self._tars[tar], start, size)
+
+    def cut(self, row: int, part: Part) -> Cut:
+        number = self.columns.range_ids.item(row)
+        return Cut(None, part, Stretch(*self._stretches.item(number)) if number >= 0 else None)
+
+    def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
+        for tar in np.unique(self._members[self.columns.source_ids[rows], 0]).tolist():
+            if tar >= 0:
+                self._tars[tar].check()
+        return super().shapes_hold(rows)
+
+    def place(self, row: int) -> str:
+        if self.columns.lines.item(row):
+            return super().place(row)
+        tar, start, _ = self._members[self.columns.source_ids.item(row)].tolist()
+        return f"{self._tars[tar].name}, byte {start}"
+
+    def located(self, error: KioError, row: int) -> KioError:
+        return Catalog.located(self, error, row)
+
+    def listing(self, rows: NDArray[np.int64], absent_fields: int) -> Batch:
+        """The rows as `Detail.LISTING` gives them. `absent_fields` is how many no utterance has."""
+        rates = np.where(self._rates[rows] > 0, self._rates[rows], MICROSECONDS)
+        lengths = (self._seconds[rows] * rates + 0.50000001).astype(np.int64)
+        names = self.columns.sources.take(self.columns.source_ids[rows])
+        records = [
+            record + (b"\t|\t" if name[-1:] == b"|" else b"\t\t")
+            for record, name in zip(self._records.take(rows), names, strict=True)
+        ]
+        if b"".join(records).count(ABSENT) > absent_fields * len(records):
+            for i, row in enumerate(rows.tolist()):
+                if records[i].count(ABSENT) > absent_fields:
+                    records[i] += _on_one_line(self.place(row))
+        keys = self.columns.keys.take(rows)
+        return Batch("wave", keys, [Encoding.BYTES] * len(keys), lengths.tolist(), rates.tolist(), [*records])

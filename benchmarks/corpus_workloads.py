@@ -27,7 +27,22 @@ from benchmarks.workload import Figure, Section, Workload
 
 _WEBDATASET = "webdataset"
 _SHARD_SAMPLES = 200
-_WORDS = "THE QUEEN OF HEARTS AND SEVEN MORE CARDS LAY UNDER A HEAVY WOODEN TABLE".split()
+_WORDS = [
+    "THE",
+    "QUEEN",
+    "OF",
+    "HEARTS",
+    "AND",
+    "SEVEN",
+    "MORE",
+    "CARDS",
+    "LAY",
+    "UNDER",
+    "A",
+    "HEAVY",
+    "WOODEN",
+    "TABLE",
+]
 _CHECKED_EVERY = 997
 
 

@@ -10,7 +10,7 @@ import msgspec
 from kio_client.core.backend import CorpusView
 from kio_client.core.keys import quoted
 from kio_server.engine.limits import Limits
-from kio_server.engine.readers.manifests.tars import TarMember, Tar
+from kio_server.engine.readers.manifests.tars import Tar, TarMember
 from kio_server.engine.readers.stretches import Stretch
 from kio_server.engine.storage.sources import Input
 

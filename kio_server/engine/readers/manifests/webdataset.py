@@ -11,7 +11,7 @@ from kio_client.core.backend import AUDIO_SUFFIXES, CorpusView
 from kio_client.core.errors import LimitError, located
 from kio_client.core.keys import quoted, to_text
 from kio_server.engine.readers.manifests.json_lines import NOT_JSON, enforce_nesting, looked_up
-from kio_server.engine.readers.manifests.tars import TarMember, Tar
+from kio_server.engine.readers.manifests.tars import Tar, TarMember
 from kio_server.engine.readers.manifests.utterances import BadUtteranceError, CorpusFile, Utterance
 from kio_server.engine.readers.objects import BOM
 

@@ -27,22 +27,7 @@ from benchmarks.workload import Figure, Section, Workload
 
 _WEBDATASET = "webdataset"
 _SHARD_SAMPLES = 200
-_WORDS = [
-    "THE",
-    "QUEEN",
-    "OF",
-    "HEARTS",
-    "AND",
-    "SEVEN",
-    "MORE",
-    "CARDS",
-    "LAY",
-    "UNDER",
-    "A",
-    "HEAVY",
-    "WOODEN",
-    "TABLE",
-]
+_WORDS = ("THE", "QUEEN", "OF", "HEARTS", "AND", "SEVEN", "MORE", "CARDS", "LAY", "UNDER", "TABLES")
 _CHECKED_EVERY = 997
 
 
@@ -64,7 +49,7 @@ class Shards(SpeechDir):
 
 
 class CutManifest(Table):
-    """Cuts with the keys that Lhotse's LibriSpeech recipe gives them. Only the cuts that are checked have audio."""
+    """Cuts with the keys of Lhotse's LibriSpeech recipe. Only those that are checked have audio."""
 
     def path(self, form: str = "") -> Path:
         return self.folder / "cuts.jsonl.gz"
@@ -162,8 +147,8 @@ class CutOpening(Contender):
 
     def _as_dataset(self) -> Entries:
         data = kio.Dataset(self.table.path())
-        for item in map(data.__getitem__, range(0, len(data), _CHECKED_EVERY)):
-            yield item["key"], " ".join(item["text"])
+        for row, key in islice(enumerate(data.keys()), 0, None, _CHECKED_EVERY):
+            yield key, " ".join(data[row]["text"])
 
 
 def corpus_section(folder: Path, scaled: Callable[[int], int]) -> Section:
@@ -184,7 +169,7 @@ def corpus_section(folder: Path, scaled: Callable[[int], int]) -> Section:
         first_pass=True,
     )
     note = (
-        "Times are CPU time, on local files. kio opens the tars and makes shuffled, padded batches. webdataset"
-        " reads the samples in sequence, and soundfile decodes them. Lhotse loads the cuts eagerly."
+        "Times are CPU time, on local files. kio opens the tars and makes shuffled, padded batches."
+        " webdataset reads the samples in sequence, and soundfile decodes them. Lhotse loads the cuts eagerly."
     )
     return Section("corpora", "Manifests and tar shards", note, [epoch("flac"), epoch("wav"), opening])

@@ -170,6 +170,6 @@ def corpus_section(folder: Path, scaled: Callable[[int], int]) -> Section:
     )
     note = (
         "Times are CPU time, on local files. kio opens the tars and makes shuffled, padded batches."
-        " webdataset reads the samples in sequence, and soundfile decodes them. Lhotse loads the cuts eagerly."
+        " webdataset reads the samples in sequence, and soundfile decodes them. Lhotse loads eagerly."
     )
     return Section("corpora", "Manifests and tar shards", note, [epoch("flac"), epoch("wav"), opening])

@@ -24,8 +24,10 @@ lookups: Counter[tuple[str, str]] = Counter()
 class Cache(Generic[_T]):
     """Drops the least recently used. Callers that want one key wait for one maker, and for no other."""
 
-    def __init__(self, name: str, budget: int) -> None:
+    def __init__(self, name: str, budget: int, on_room: Callable[[int], None] = lambda _: None) -> None:
+        """`on_room` is told how much of the budget is free, whenever that changes."""
         self._name = name
+        self._on_room = on_room
         self._budget = budget
         self._items: OrderedDict[Hashable, _T] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
@@ -63,8 +65,12 @@ class Cache(Generic[_T]):
                 self._sizes[key] = size
                 if size > self._budget:
                     self._items.move_to_end(key, last=False)
-            while self._used > self._budget:
-                self._used -= self._sizes.pop(self._items.popitem(last=False)[0], 0)
+            self._trim()
+
+    def set_budget(self, budget: int) -> None:
+        with self._lock:
+            self._budget = budget
+            self._trim()
 
     def peek(self, key: Hashable) -> _T | None:
         """The item if it is there. It waits for no maker."""
@@ -72,6 +78,11 @@ class Cache(Generic[_T]):
             if key in self._items:
                 self._items.move_to_end(key)
             return self._items.get(key)
+
+    def _trim(self) -> None:
+        while self._used > self._budget:
+            self._used -= self._sizes.pop(self._items.popitem(last=False)[0], 0)
+        self._on_room(self._budget - self._used)
 
     def _keep(self, key: Hashable, item: _T) -> _T:
         with self._lock:

@@ -1,4 +1,4 @@
-"""One function for each reading RPC. They yield batches or serialized messages, and run in threads."""
+"""One function for each reading RPC. They yield batches, pages or serialized messages, and run in threads."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from kio_server.engine import codecs, memory
 from kio_server.engine.readers import load_object
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.tables.pinned_table import PinnedTable, version_in
-from kio_server.engine.tables.table_cache import TableCache
+from kio_server.engine.tables.table_cache import Page, TableCache
 from kio_server.engine.verify import inspection
+from kio_server.service import listings
 
-Messages = Generator[Batch | bytes, None, None]
+Messages = Generator[Batch | Page | bytes, None, None]
 
 _FILES_IN_A_MESSAGE = 4096
 _DETAILS = {detail.value: detail for detail in (Detail.VALUES, Detail.SHAPES, Detail.KEYS)}
@@ -26,17 +27,22 @@ _DETAILS = {detail.value: detail for detail in (Detail.VALUES, Detail.SHAPES, De
 
 def read(site: Site, tables: TableCache, request: pb.ReadRequest) -> Messages:
     table = _table(site, tables, request.table, request.cursor)
-    entries = table.scan if request.indexed else table.stream
-    yield from _as_asked(entries(_values_for(request), request.cursor), request.plain)
+    if request.indexed or request.plain:
+        entries = table.scan if request.indexed else table.stream
+        yield from _as_asked(entries(_values_for(request), request.cursor), request.plain)
+    else:
+        yield from listings.stream(tables.pages, table, _values_for(request), request.cursor)
 
 
 def list_keys(site: Site, tables: TableCache, request: pb.ListRequest) -> Messages:
     table = _table(site, tables, request.table, request.cursor)
-    entries = table.scan if request.indexed else table.stream
+    detail = Detail.SHAPES if request.shapes else Detail.KEYS
     if request.listing:
         yield from table.scan(Detail.LISTING, request.cursor)
+    elif request.indexed:
+        yield from listings.scan(tables.pages, table, detail, request.cursor)
     else:
-        yield from entries(Detail.SHAPES if request.shapes else Detail.KEYS, request.cursor)
+        yield from table.stream(detail, request.cursor)
 
 
 def fetch(site: Site, tables: TableCache, request: pb.FetchRequest) -> Messages:

@@ -26,7 +26,7 @@ _BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
 _LABEL_VALUES = {
     "method": (*pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name, REFLECTION),
     "cause": ("Unauthenticated", "KioError", *(cls.__name__ for cls in KioError.__subclasses__())),
-    "cache": ("tables", "indexes", "recordings"),
+    "cache": ("tables", "indexes", "pages", "recordings"),
     "part": ("block", "file"),
 }
 REGISTRY = CollectorRegistry()

@@ -18,7 +18,7 @@ from kio_client.wire.checksums import CallChecksums, DamagedError
 from kio_server.engine import memory
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.tables.table_cache import TableCache
+from kio_server.engine.tables.table_cache import Page, TableCache
 from kio_server.service import handlers
 from kio_server.service.admission import Admission, Body
 from kio_server.service.calls import Call
@@ -62,6 +62,9 @@ class Servicer:
                     if isinstance(item, Batch):
                         for number, message in enumerate(batches.serialize(item, sums.answers.join)):
                             yield message, 0 if number else len(item)
+                    elif isinstance(item, Page):
+                        for number, message in enumerate(item.messages):
+                            yield sums.answers.join([message]), 0 if number else item.entries
                     else:
                         yield sums.answers.join([item]), 0
                     call.share.settle()

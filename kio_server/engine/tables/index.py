@@ -27,6 +27,8 @@ BatchesWithProgress = Iterator[tuple[Batch, int]]
 
 PROBED_ROWS = 256
 """How many entries are read in search of one that shows the table's kind."""
+_KEYS_AT_ONCE = 4 * BLOCK_ROWS
+"""A listing of keys costs a server more for each message than for the bytes in it."""
 
 
 class Index:
@@ -84,15 +86,26 @@ class Index:
         return (batch, len(batch) == len(keys)) if batch.keys or not keys else None
 
     def scan(self, detail: Detail, done: int = 0) -> BatchesWithProgress:
+        step = _KEYS_AT_ONCE if detail is Detail.KEYS else BLOCK_ROWS
         for catalog, first in zip(self.catalogs, self._starts, strict=False):
-            for start in range(max(done - first, 0), len(catalog), BLOCK_ROWS):
-                rows = np.arange(start, min(start + BLOCK_ROWS, len(catalog)))
+            for start in range(max(done - first, 0), len(catalog), step):
+                rows = np.arange(start, min(start + step, len(catalog)))
                 if detail is Detail.SHAPES and not catalog.stored:
                     yield from self._shapes(catalog, rows, first + start)
                 else:
                     yield from self._read([(catalog, rows, ())], detail, first + start)
         if done <= len(self) and (skipped := [each for catalog in self.catalogs for each in catalog.skipped]):
             yield Batch(self._kind, skipped=skipped), len(self) + 1
+
+    def still_holds(self, detail: Detail, rows: range) -> bool:
+        """Whether a batch of keys or shapes that `scan` gave is still true. Raises if a file has changed."""
+        if not rows:
+            return True
+        catalog, first = self._catalog_and_row(rows.start)
+        if detail is Detail.SHAPES and not catalog.stored:
+            return catalog.shapes_hold(np.arange(first, first + len(rows)))
+        catalog.check()
+        return True
 
     def kind(self) -> str:
         """Empty if none was given, and the first entries do not show one."""

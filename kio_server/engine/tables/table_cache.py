@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from dataclasses import dataclass
 from functools import partial
 
 from kio_client.core.backend import TableRef, content_hash
@@ -16,10 +18,30 @@ from kio_server.engine.tables import versions
 from kio_server.engine.tables.pinned_table import PinnedTable
 from kio_server.engine.tables.stored_index import find_index
 
+_PAGE_OVERHEAD = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """One serialized batch of a listing (service/listings.py). A page with no messages ends its listing."""
+
+    table: weakref.ref[PinnedTable]
+    digest: bytes
+    """Of the text table that it was parsed from. Empty for a page that was made from an index."""
+    messages: list[bytes]
+    entries: int
+    cursor: bytes
+
+    @property
+    def nbytes(self) -> int:
+        return _PAGE_OVERHEAD + sum(map(len, self.messages))
+
 
 class TableCache:
     def __init__(self, limits: Limits) -> None:
-        self._tables = Cache[PinnedTable]("tables", limits.max_index_bytes)
+        self.pages = Cache[Page]("pages", limits.max_index_bytes)
+        """They get only the room that the tables leave, since a table costs more to make again."""
+        self._tables = Cache[PinnedTable]("tables", limits.max_index_bytes, self.pages.set_budget)
         self._pipe_cache = PipeCache(limits)
 
     def table(self, site: Site, ref: TableRef, version: bytes = b"", opening: bool = False) -> PinnedTable:

@@ -25,7 +25,7 @@ class Column:
         """A row has no value until `place` gives it one."""
         self.tables = list(tables)
         self.content_hashes = [each for table in tables for each in table.content_hashes]
-        self.owners = np.full(size, -1, np.int32)
+        self.owners = np.full(size, -1, np.min_scalar_type(-1 - len(tables)))
         """For each row, which of the tables has its value, or -1."""
         self.positions = np.zeros(size, np.int32)
         kinds = {table.kind: table.name for table in tables if table.kind}
@@ -41,8 +41,8 @@ class Column:
         """For each row, its item in `values`, which has an array for each table; 0 if it has no table."""
         gathered = np.zeros(len(self.owners), values[0].dtype)
         for owner, items in enumerate(values):
-            rows = np.flatnonzero(self.owners == owner)
-            gathered[rows] = items[self.positions[rows]]
+            for rows in chunks(np.flatnonzero(self.owners == owner)):
+                gathered[rows] = items[self.positions[rows]]
         return gathered
 
     @property

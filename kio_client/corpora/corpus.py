@@ -20,12 +20,24 @@ from kio_client.corpora.column import MATRICES, Column
 from kio_client.corpora.field_tables import FieldTable, MemoryTable, rates_in
 from kio_client.corpora.fields import USUAL_FRAME_RATE, DataDir, Field, Specs, open_field
 from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_timed
-from kio_client.corpora.key_lists import chunks, locate, selected
+from kio_client.corpora.key_lists import are_equal, chunks, locate, selected
 from kio_client.corpora.lengths import LengthFile, find_lengths
 from kio_client.corpora.schema import INT16_SCALE, FieldDescription, Schema
 from kio_client.corpora.segments import SegmentTable
 from kio_client.corpora.transcripts import in_utf8
 from kio_client.kernels import KeyIndex, Strings
+
+
+class _KeySharing:
+    """Lets tables that list the same keys, as the files of a data dir do, hold one copy of them."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, Strings] = {}
+
+    def __call__(self, table: FieldTable) -> FieldTable:
+        if are_equal(known := self._seen.setdefault(len(table.keys.blob), table.keys), table.keys):
+            table.keys = known
+        return table
 
 
 class Corpus:
@@ -39,19 +51,21 @@ class Corpus:
         encoding: str | None,
     ) -> None:
         self.folders, self.options = folders, options
-        tables = {name: [folder.open(name) for folder in folders] for name in folder_fields}
-        tables |= {name: open_field(name, field, options) for name, field in fields.items()}
+        shared = _KeySharing()
+        tables = {name: [shared(folder.open(name)) for folder in folders] for name in folder_fields}
+        tables |= {name: [*map(shared, open_field(name, field, options))] for name, field in fields.items()}
         tables = {name: [in_utf8(table, encoding) for table in each] for name, each in tables.items()}
 
         self.columns: dict[str, Column] = {}
         self.faults: dict[str, NDArray[np.bool_]] = {}
         self.rows = self._join(tables)
         """One row for each distinct key. Dataset takes these and `faults`, and then deletes both."""
+        vars(self).pop("index", None)  # a trainer needs it again only to look a key up
         self._folder_of_row = next(iter(self.columns.values())).owners
         self.content = b"".join(table.content for each in tables.values() for table in each)
 
         self.main = self._choose_main()
-        self.lengths = np.ones(len(self.keys), np.int64)
+        self.lengths: Indices = np.broadcast_to(np.int64(1), len(self.keys))
         self._length_files: Sequence[LengthFile | None] = ()
         self._listed_rates = np.zeros(0)
         self._main_folders = folders if self.main in folder_fields else ()
@@ -175,8 +189,8 @@ class Corpus:
         for name, each in tables.items():
             column = self.columns[name] = Column(each, len(self.keys))
             for owner, rows in enumerate(found[name]):
-                column.place(rows, owner, np.arange(len(rows)))
-            counts = np.bincount(np.concatenate(found[name]), minlength=len(self.keys))
+                column.place(rows, owner, np.arange(len(rows), dtype=np.int32))
+            counts = np.bincount(np.concatenate(found.pop(name)), minlength=len(self.keys))
             listed |= counts > 0
             self.faults[f"without {name!r}"] = counts == 0
             self.faults[f"more than once in {name!r}"] = counts > 1
@@ -193,7 +207,7 @@ class Corpus:
 
     def _rows_of(self, keys: Strings) -> Indices:
         """The row of each key. New keys get new rows."""
-        rows = locate(keys, self.keys, self.index)
+        rows = locate(keys, self.keys, self.index).astype(np.int32)
         if len(new := np.flatnonzero(rows < 0)):
             self.keys = Strings.join([self.keys, new_keys := selected(keys, new)])
             del self.index

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
@@ -21,8 +22,9 @@ from kio_client.core.errors import DataError, KioError
 from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.core.packed_layouts import SAMPLE_RATE
-from kio_client.corpora.key_lists import aligned, chunks, concatenated
+from kio_client.corpora.key_lists import aligned, chunks, concatenated, joined_or_known
 from kio_client.kernels import Strings
+from kio_client.kernels.strings import GrowingStrings
 from kio_client.tables.routing import fingerprint, open_table, read_batches
 
 
@@ -111,12 +113,15 @@ class StoredTable(FieldTable):
         return gathered(self.kind, self._open().fetch(self.keys.take(positions), parts, detail))
 
     def lengths(self) -> Indices:
-        keys, rows = [], []
-        for batch in self._open().scan(Detail.SHAPES):
-            keys.append(Strings.of(batch.keys))
-            rows.append(np.array(batch.rows, np.int64))
-        lengths = concatenated(rows)
-        return lengths if len(lengths) == len(self.keys) else aligned(lengths, Strings.join(keys), self.keys)
+        rows = array("q")
+
+        def keys_of_batches() -> Iterator[Strings]:
+            for batch in self._open().scan(Detail.SHAPES):
+                rows.extend(batch.rows)
+                yield Strings.of(batch.keys)
+
+        keys = joined_or_known(keys_of_batches(), self.keys)
+        return aligned(np.frombuffer(rows, np.int64), keys, self.keys)
 
     @property
     def retries(self) -> int:
@@ -140,16 +145,17 @@ class MemoryTable(FieldTable):
 
     def __init__(self, name: str, kind: str, batches: Iterable[Batch]) -> None:
         self.name, self.kind = name, kind
-        keys, shapes = [], [np.empty((3, 0), np.uint32)]
+        keys, shapes = GrowingStrings(), [np.empty((3, 0), np.uint8)]
 
         def payloads() -> Iterator[Strings]:
             for batch in batches:
-                keys.append(Strings.of(batch.keys))
-                shapes.append(np.array([batch.encodings, batch.rows, batch.cols], np.uint32))
+                keys.extend(Strings.of(batch.keys))
+                shape = np.array([batch.encodings, batch.rows, batch.cols], np.uint32)
+                shapes.append(shape.astype(np.min_scalar_type(shape.max(initial=0))))
                 yield Strings(b"".join(batch.data), np.cumsum(list(map(len, batch.data)), dtype=np.int64))
 
         self.data = Strings.join(payloads())
-        self.keys = Strings.join(keys)
+        self.keys = keys.finish()
         self._shapes = np.concatenate(shapes, axis=1)
 
     @classmethod
@@ -158,7 +164,7 @@ class MemoryTable(FieldTable):
         table = cls(spec, kind, (_quoting_faults if is_file else read_batches)(spec, kind, options))
         digest = hashlib.sha256(table.keys.blob)
         digest.update(table.data.blob)
-        digest.update(table.data.ends.astype("<i8").data)
+        digest.update(table.data.ends.astype("<i8", copy=False).data)
         table.content = digest.digest()
         return table
 

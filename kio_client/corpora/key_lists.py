@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,35 @@ def selected(strings: Strings, indices: Indices) -> Strings:
     return Strings.join(Strings.of(strings.take(chunk)) for chunk in chunks(indices))
 
 
+def are_equal(one: Strings, other: Strings) -> bool:
+    return one is other or (one.blob == other.blob and np.array_equal(one.ends, other.ends))
+
+
+def joined_or_known(pieces: Iterable[Strings], known: Strings) -> Strings:
+    """The pieces as one list. If that equals `known`, it is `known` itself, and no copy was ever held.
+
+    The files of a sound data dir list the same keys in the same order.
+    """
+    pieces, count, size = iter(pieces), 0, 0
+    for piece in pieces:
+        ends = known.ends[count : count + len(piece)]
+        if not (known.blob.startswith(piece.blob, size) and np.array_equal(piece.ends + size, ends)):
+            return Strings.join(chain([Strings(known.blob[:size], known.ends[:count]), piece], pieces))
+        count, size = count + len(piece), size + len(piece.blob)
+    return known if count == len(known) else Strings(known.blob[:size], known.ends[:count])
+
+
 def locate(wanted: Strings, among: Strings, index: KeyIndex) -> Indices:
     """The first position in `among` of each of `wanted`, or -1. `index` is the KeyIndex of `among`."""
     everything = np.arange(len(wanted))
-    # The files of a sound data dir list the same keys in the same order.
-    if not index.duplicates and wanted.blob == among.blob and np.array_equal(wanted.ends, among.ends):
+    if not index.duplicates and are_equal(wanted, among):
         return everything
     return concatenated(np.array(index.find(wanted.take(chunk)), np.int64) for chunk in chunks(everything))
 
 
 def aligned(values: NDArray[Any], keys: Strings, wanted: Strings) -> NDArray[Any]:
     """The `values` of `keys` in the order of `wanted`, with -1 where there is none."""
-    return np.append(values, -1)[locate(wanted, keys, KeyIndex(keys))]
+    return values if keys is wanted else np.append(values, -1)[locate(wanted, keys, KeyIndex(keys))]
 
 
 def concatenated(pieces: Iterable[NDArray[Any]]) -> NDArray[Any]:

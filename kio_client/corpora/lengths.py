@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.corpora.field_tables import FieldTable
 from kio_client.corpora.fields import DataDir
-from kio_client.corpora.key_lists import aligned
+from kio_client.corpora.key_lists import aligned, joined_or_known
 from kio_client.corpora.manifests import ManifestAudio
 from kio_client.corpora.segments import SegmentTable
 from kio_client.kernels import Strings
@@ -73,7 +74,7 @@ def find_lengths(
         margins = _rounding(listed)
         listed *= rate
         length_file = LengthFile(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
-    lengths = np.rint(listed).astype(np.int64)
+    lengths = np.rint(listed, out=listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)
     lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
     return FoundLengths(lengths, margins, rate, length_file)
@@ -99,17 +100,20 @@ def _rounding(seconds: NDArray[np.float64]) -> NDArray[np.uint8]:
 
 def _read_numbers(spec: str, options: Options | None, wanted: Strings) -> NDArray[np.float64]:
     """What a text file of lengths says of each of `wanted`, or -1."""
-    keys, numbers = [], [np.empty(0)]
-    # The values are read as tokens, so that an error can quote a bad one as it was written.
-    for batch in read_batches([spec], "token", options):
-        keys.append(Strings.of(batch.keys))
-        numbers.append(np.fromiter(map(_number, batch.data), np.float64, len(batch)))
-        if not (sound := (numbers[-1] >= 0) & (numbers[-1] < 2**32)).all():
-            line = int(sound.argmin())
-            raise DataError(
-                f"{spec}, key {quoted(batch.keys[line])}: {quoted(bytes(batch.data[line]))} is not a length"
-            )
-    return aligned(np.concatenate(numbers), Strings.join(keys), wanted)
+    numbers = bytearray()
+
+    def keys_of_batches() -> Iterator[Strings]:
+        # The values are read as tokens, so that an error can quote a bad one as it was written.
+        for batch in read_batches([spec], "token", options):
+            found = np.fromiter(map(_number, batch.data), np.float64, len(batch))
+            if not (sound := (found >= 0) & (found < 2**32)).all():
+                key, token = batch.keys[line := int(sound.argmin())], bytes(batch.data[line])
+                raise DataError(f"{spec}, key {quoted(key)}: {quoted(token)} is not a length")
+            numbers.extend(found.data)
+            yield Strings.of(batch.keys)
+
+    keys = joined_or_known(keys_of_batches(), wanted)
+    return aligned(np.frombuffer(numbers, np.float64), keys, wanted)
 
 
 def _number(token: Buffer) -> float:

@@ -26,16 +26,18 @@ END_KEYS = 16
 """How many keys from each end of a dataset show which loaders are meant to be the same."""
 _PARTS = {"utterances": "number of utterances", "keys": "keys", "lengths": "lengths", "content": "content"}
 
+_Data = list[Any]
+"""The values of `_PARTS`, and then the content hashes of the tables that have a stored index."""
+
 
 class _LogEntry(NamedTuple):
     rank: int
-    data: list[object]
-    """The values of `_PARTS`."""
+    data: _Data
     end_keys: list[int]
     """Their checksums, once the loader has begun a loop. Empty for a loader that was only made."""
 
 
-_made: dict[str, list[list[object]]] = {}
+_made: dict[str, list[_Data]] = {}
 """The data of this process's loaders, by the name of their log. The process group may not exist yet."""
 
 
@@ -44,7 +46,7 @@ class RankCheck:
         # torchrun's store outlives a restart of the workers, and the data may have been mended meanwhile.
         plan = json.dumps([state["settings"], world_size, os.environ.get("TORCHELASTIC_RESTART_COUNT")])
         self._log_name = f"kio/loaders/1/{hashlib.sha256(plan.encode()).hexdigest()[:16]}"
-        self._data = [state["data"][part] for part in _PARTS]
+        self._data = [state["data"][part] for part in _PARTS] + [state["data"].get("indexes", "").split()]
         self._end_keys = list(map(zlib.crc32, end_keys))
         self._settled = world_size == 1
         self._steps = 0
@@ -66,11 +68,12 @@ class RankCheck:
             return
         rank = distributed.get_rank()
         log = self._exchange(distributed.distributed_c10d._get_default_store(), rank)
-        agreeing = {entry.rank for entry in log if entry.data == self._data}
+        agreeing = {entry.rank for entry in log if not _differing_part(entry.data, self._data)}
         self._settled = len(agreeing) == distributed.get_world_size()
         known_here = [entry.data for entry in log if entry.rank == rank]
         for other in log:
-            is_counterpart = other.rank not in agreeing and other.data not in known_here
+            is_new = all(_differing_part(other.data, known) for known in known_here)
+            is_counterpart = is_new and other.rank not in agreeing
             if is_counterpart and not set(other.end_keys).isdisjoint(self._end_keys):
                 raise self._difference(rank, other)
 
@@ -92,13 +95,21 @@ class RankCheck:
         return []
 
     def _difference(self, rank: int, other: _LogEntry) -> DataError:
-        pairs = zip(_PARTS.values(), self._data, other.data, strict=True)
-        part = next(name for name, ours, theirs in pairs if ours != theirs)
+        part = _differing_part(self._data, other.data)
         return DataError(
             f"rank {rank} and rank {other.rank} share one plan, but their datasets differ in the {part}. "
             f"They have {self._data[0]:,} and {other.data[0]:,} utterances. "
             "Did one of them open a stale copy? A loader for one rank alone needs world_size=1"
         )
+
+
+def _differing_part(one: _Data, other: _Data) -> str:
+    """Empty if they agree. One rank may lack indexes that the other has, as while `kio index` runs."""
+    for name, ours, theirs in zip(_PARTS.values(), one, other, strict=False):
+        if ours != theirs:
+            return name
+    ours, theirs = set(one[-1]), set(other[-1])
+    return "content that their stored indexes record" if ours - theirs and theirs - ours else ""
 
 
 def _process_group() -> Any:

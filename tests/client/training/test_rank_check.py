@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.archives import matrices, write_table
+from tests.support.indexes import flip_bit, index
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.heavy
@@ -21,7 +22,7 @@ dist.init_process_group("gloo")
 rank, seeds, outcomes = dist.get_rank(), itertools.count(), {}
 
 def data(name):
-    return kio.Dataset({"feats": f"{folder}/{name}.ark"})
+    return kio.Dataset({"feats": f"ark:{folder}/{name}*.ark"})
 
 def batches(dataset, **arguments):
     return dataset.batches(batch_size=2, seed=seed, **arguments)
@@ -61,6 +62,8 @@ CASES = {
     "copy": lambda: either("train", "copy"),
     "fewer": lambda: either("train", "fewer"),
     "other values": lambda: either("train", "other"),
+    "one has an index": lambda: either("indexed", "unindexed"),
+    "other indexes": lambda: either("indexed", "rotten"),
     "world_size=1": lambda: in_step(batches(data(["train", "fewer"][rank]), world_size=1)),
     "made in different order": made_in_different_order,
     "used in different order": used_in_different_order,
@@ -88,6 +91,11 @@ def test_ranks_with_different_data_get_an_error_and_no_others_do(shared_server, 
     }
     for name, table in tables.items():
         write_table(root / f"{name}.ark", table)
+    for name in ("indexed", "unindexed", "rotten"):
+        for number in range(257):  # of so many archives, a version samples only every second
+            write_table(root / f"{name}{number:03}.ark", matrices(1, prefix=f"{number}-"))
+    flip_bit(root / "rotten001.ark", 40)
+    index(f"ark:{root}/indexed*.ark", f"ark:{root}/rotten*.ark")
     (root / "job.py").write_text(JOB)
     launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job = [root / "job.py", f"{shared_server.url}/{root.name}", root]
@@ -95,6 +103,7 @@ def test_ranks_with_different_data_get_an_error_and_no_others_do(shared_server, 
     for rank in range(2):
         outcomes = json.loads((root / f"{rank}.json").read_text())
         errors = {name: error for name, error in outcomes.items() if error}
-        assert len(outcomes) == 7 and list(errors) == ["fewer", "other values"], errors
+        assert len(outcomes) == 9 and list(errors) == ["fewer", "other values", "other indexes"], errors
+        assert "stored indexes record" in errors["other indexes"]
         assert "number of utterances" in errors["fewer"] and f"rank {1 - rank} share" in errors["fewer"]
         assert "differ in the content" in errors["other values"]

@@ -86,9 +86,9 @@ class _Failures:
         options, waited = self._options, time.monotonic() - self._since
         timeout = min(options.retry_timeout, math.inf if self._pinned else options.connect_timeout)
         hopeful = [each for each in addresses if each not in self.refusals]
-        # If some replicas have another version, wait only for one that has answered before.
+        # If some replicas have another version or a damaged copy, wait only for one that has answered before.
         worth_waiting = not self.refusals or (
-            all(isinstance(refusal, ChangedError) for refusal in self.refusals.values())
+            all(isinstance(refusal, ChangedError | StorageError) for refusal in self.refusals.values())
             and any(health_of(each).answered for each in hopeful)
         )
         if (self.rounds or not hopeful) and (waited >= timeout or not worth_waiting):

@@ -46,7 +46,10 @@ class FileSums(NamedTuple):
 def mismatch(part: str, cause: str) -> StorageError:
     """Logs and counts a fault. Every client takes a StorageError to another replica, and `p` skips none."""
     faults[part] += 1
-    error = StorageError(f"{cause}. Restore the data, or run `kio index` again if the change was meant")
+    error = StorageError(
+        f"{cause}. Restore the data. If the change was meant, run `kio index` again on the data node, for "
+        "this table or its data dir, or remove the table's index from the folder .kio"
+    )
     _log.warning("%s", error)
     return error
 

@@ -69,3 +69,14 @@ def test_a_strict_resume_sees_a_change_outside_the_sample(place, segments):
     shutil.rmtree("data/.kio")
     with pytest.raises(kio.UsageError, match="stored index"):
         loader().load_state_dict(state)
+
+
+def test_an_edited_text_is_refused_with_the_remedy_and_read_once_it_is_indexed_again(place):
+    data = make_data_dir(place.folder / "data")
+    (data.path / "ali.scp").unlink()  # its kind cannot be detected
+    index("data")
+    data.rewrite("text", lambda lines: [f"{line} more" for line in lines])
+    with pytest.raises(kio.StorageError, match=r"data/text has \d+ bytes.*run `kio index` again"):
+        kio.Dataset(place.path("data"))
+    index("data")
+    assert kio.Dataset(place.path("data"))[0]["text"][-1] == "more"

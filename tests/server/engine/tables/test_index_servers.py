@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,15 @@ def test_a_bad_block_is_read_from_another_replica_and_logged_and_counted(replica
         flip_bit(replicas[1].root / "rot/a.ark", offset_in(lines[20]) + 5000)
         with pytest.raises(kio.StorageError, match=r"a\.ark: bytes 393216 to 409599 .*`kio index` again"):
             table["utt00020"]
+
+
+def test_a_read_waits_for_the_good_copy_while_its_server_restarts(replicas, monkeypatch):
+    url, lines = copied(replicas, "restart", TABLE, monkeypatch)
+    flip_bit("a.ark", offset_in(lines[20]) + 5000)
+    with kio.open(url) as table, ThreadPoolExecutor(1) as thread:
+        replicas[1].stop()
+        thread.submit(replicas[1].start)
+        assert np.array_equal(table["utt00020"], TABLE["utt00020"])
 
 
 @pytest.mark.parametrize("second", ["indexed again", "without an index"])

@@ -27,9 +27,10 @@ lint: $(VENVS)/lint/.ready
 bench: $(VENVS)/bench/.ready
 	$(VENVS)/bench/bin/python -m benchmarks $(ARGS)
 
-# The tests try each limit under a memory cap.
+# The tests try each limit under a memory cap, and tests.soak injects faults.
 soak: $(VENVS)/test/.ready $(VENVS)/bench/.ready
 	$(VENVS)/test/bin/python -m pytest tests/server/service/test_limits.py
+	$(VENVS)/test/bin/python -m tests.soak
 	$(VENVS)/bench/bin/python -m benchmarks.soak $(ARGS)
 
 fuzz:

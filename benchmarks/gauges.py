@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 
 import psutil
@@ -14,8 +15,8 @@ def memory(field: str, pid: int | str = "self") -> int:
 
 
 def cpu_seconds(pid: int) -> float:
-    times = psutil.Process(pid).cpu_times()
-    return float(times.user + times.system)
+    """By the process's CPU clock, as clock_getcpuclockid(3) numbers it. /proc counts in steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def disk_bytes(pid: int) -> int:

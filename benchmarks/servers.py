@@ -35,9 +35,9 @@ def running(module: str, *arguments: object) -> Iterator[Server]:
 
 
 @contextmanager
-def kio_server(root: Path, round_trip: float | None) -> Iterator[Server]:
-    """`kio serve` with its defaults. With `round_trip` it is behind a proxy that adds as many seconds."""
-    with running("kio_server.cli", "serve", root, "--port", 0, "--log-level", "warning") as server:
+def kio_server(root: Path, round_trip: float | None, *flags: object) -> Iterator[Server]:
+    """`kio serve`. With `round_trip` it is behind a proxy that adds as many seconds."""
+    with running("kio_server.cli", "serve", root, "--port", 0, "--log-level", "warning", *flags) as server:
         if round_trip is None:
             yield server
         else:

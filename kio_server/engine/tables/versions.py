@@ -17,7 +17,8 @@ from __future__ import annotations
 import hashlib
 import struct
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from kio_client.core.backend import CONTENT, INDEXED, PARTLY_INDEXED, content_hash
 from kio_client.core.batch import BATCH_BYTES, Buffer
@@ -64,14 +65,13 @@ def fingerprint(scripts: Sequence[Source | None], archives: Sequence[Source | No
             content.update(script.read(offset, BATCH_BYTES))
     sampled = archives[:: len(archives) // _SAMPLED_FILES + 1]
 
-    def sample(archive: Source) -> Sequence[Buffer]:
-        try:
-            return _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32))
-        except AccessError:  # reading an entry of that file raises the error again
-            return []
+    def sample(archive: Source) -> Iterator[Buffer]:
+        with suppress(AccessError):  # reading an entry of that file raises the error again
+            yield from _sample(archive, _SAMPLE_BYTES // len(sampled), min(_SEEKS // len(sampled), 32))
 
     found = list(filter(None, sampled))
-    for blocks in overlapped(sample, found) if any(file.bucket for file in found) else map(sample, found):
+    in_store = any(file.bucket for file in found)
+    for blocks in overlapped(lambda file: list(sample(file)), found) if in_store else map(sample, found):
         for block in blocks:
             content.update(block)
     return _FORMAT + content.digest()[:16]
@@ -102,9 +102,15 @@ def _digest(values: Iterable[object]) -> bytes:
     return hashlib.sha256("".join(map(repr, values)).encode()).digest()[:8]
 
 
-def _sample(file: Source, budget: int, blocks: int) -> Sequence[Buffer]:
+def _sample(file: Source, budget: int, blocks: int) -> Iterator[Buffer]:
     """The whole file, or evenly spaced blocks from its first byte to its last."""
     if file.size <= budget:
-        return [file.read(0, file.size)]
-    size = budget // blocks
-    return file.read_ranges(((file.size - size) * block // (blocks - 1), size) for block in range(blocks))
+        size = budget if file.bucket else BATCH_BYTES
+        starts: Sequence[int] = range(0, file.size, size)
+    else:
+        size = budget // blocks
+        starts = [(file.size - size) * block // (blocks - 1) for block in range(blocks)]
+    # A store is asked for all at once, to save round trips. From a disk, that would only take memory.
+    if file.bucket:
+        return iter(file.read_ranges((start, size) for start in starts))
+    return (file.read(start, size) for start in starts)

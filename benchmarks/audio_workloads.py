@@ -32,9 +32,9 @@ def _workloads(folder: Path, scaled: Callable[[int], int]) -> Iterator[Workload]
         path = folder / f"speech-{count}-{extension}"
         return SpeechDir(path, "wave", scaled(count), utterances, extension=extension)
 
-    # With fewer files than these, kio would keep most of them open from one epoch to the next.
-    wav, flac = speech(600, "wav"), speech(600, "flac")
-    few_wav, few_flac = speech(150, "wav"), speech(150, "flac")
+    # With many fewer files, kio would keep all of them open from one epoch to the next.
+    wav, flac = speech(480, "wav"), speech(480, "flac")
+    few_wav, few_flac = speech(120, "wav"), speech(120, "flac")
     kernels = Kernel(few_wav), [Kernel(few_wav, name=LHOTSE)]
     yield Workload("audio-kernel", "The fbank kernel", [_rate(10)], *kernels)
 
@@ -66,6 +66,7 @@ def _workloads(folder: Path, scaled: Callable[[int], int]) -> Iterator[Workload]
         [Figure("audio_per_second", "s/wall s", "rate", 1.7)],
         KioFeatureBatches(flac, threads=2),
         [KioFeatureBatches(flac, threads=1, name="one thread")],
+        long=True,
     )
 
     recording = LongRecording(folder / "long-recording", "wave", scaled(200), utterances)

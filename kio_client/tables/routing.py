@@ -28,7 +28,7 @@ from kio_client.core.open_files import OpenFiles
 from kio_client.core.options import Options, with_environment
 from kio_client.core.specifiers import PathLike, WriteSpecifier, as_text, is_url, parse_read, parse_url
 from kio_client.tables.cache.cached_table import CachedTable
-from kio_client.tables.cache.disk_cache import CachingOptions
+from kio_client.tables.cache.disk_cache import cache_of
 from kio_client.tables.joined import JoinedTable, split_versions
 from kio_client.tables.permissive import PermissiveTable, skipping_damage
 from kio_client.wire.remote import RemoteBackend
@@ -115,10 +115,10 @@ def route_tables(specs: Specifiers, kind: str, options: Options | None) -> list[
 
 def _open(backend: Backend, table: TableRef, version: bytes, options: Options | None) -> OpenTable:
     opened = backend.open(table, version)
-    if isinstance(backend, RemoteBackend) and isinstance(options, CachingOptions) and options.cache:
-        opened = CachedTable(opened, table, options.cache, _cut_rows)
+    if isinstance(backend, RemoteBackend) and (disk_cache := cache_of(options)):
+        opened = CachedTable(opened, table, disk_cache, _cut_rows)
         if not version and not covers_all(opened.version):
-            options.cache.suggest_index(table.path)
+            disk_cache.suggest_index(table.path)
     return PermissiveTable(opened) if table.permissive else opened
 
 

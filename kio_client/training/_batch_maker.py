@@ -12,6 +12,8 @@ import numpy as np
 
 from kio_client.core.errors import CommandError, DataError, MissingFileError
 from kio_client.core.keys import quoted, to_texts
+from kio_client.core.traffic import counting_traffic
+from kio_client.tables.cache.disk_cache import cache_of
 from kio_client.training._chain import StageChain
 from kio_client.training._minibatch import Minibatch, by_field, emptied, padded
 from kio_client.training._planning.planner import Picks
@@ -42,6 +44,12 @@ class BatchMaker:
     epoch_size: int
 
     def __call__(self, step: Step) -> Minibatch:
+        with counting_traffic() as traffic:
+            batch = self._readable_batch(step)
+        batch._traffic = dict(traffic)
+        return batch
+
+    def _readable_batch(self, step: Step) -> Minibatch:
         try:
             return self._batch(step.picks, step.epoch)
         except ENTRY_FAULTS:
@@ -59,6 +67,10 @@ class BatchMaker:
         batch = self._batch(step.picks.at(kept), step.epoch)
         batch.skipped = skipped
         return batch
+
+    @property
+    def has_cache(self) -> bool:
+        return any(cache_of(chain.corpus.options) for chain in self.chains)
 
     @property
     def retries(self) -> int:

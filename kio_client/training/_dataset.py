@@ -22,6 +22,7 @@ from kio_client.corpora.manifests import open_source
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
 from kio_client.corpora.transcripts import check_encoding
+from kio_client.tables.cache.disk_cache import CacheFolder, with_cache
 from kio_client.training._audio_source import AudioSource, StretchSource
 from kio_client.training._batchable import Batchable
 from kio_client.training._chain import StageChain
@@ -78,6 +79,9 @@ class Dataset(Batchable):
     `missing="drop"` also leaves out malformed segments, and the audio files of a data dir that are absent or
     damaged. `encoding` is that of the transcripts, if it is not UTF-8.
 
+    `cache` is a folder on this machine that keeps the entries of remote tables, up to `cache_size`. They
+    default to KIO_CACHE_DIR and KIO_CACHE_SIZE, and `cache=False` turns the cache off.
+
     A method that transforms or narrows returns a new dataset. Kaldi's transforms act on the features,
     unless `field` names another matrix.
     """
@@ -94,10 +98,12 @@ class Dataset(Batchable):
         exact_lengths: bool = False,
         preload: bool = False,
         encoding: str | None = None,
+        cache: CacheFolder = None,
+        cache_size: int | str | None = None,
         options: Options | None = None,
     ) -> None:
         check_choice("missing", missing, "error", "drop")
-        options = waiting_for_start(options)
+        options = with_cache(waiting_for_start(options), cache, cache_size)
         check_encoding(encoding)
         if format is not None:
             check_choice("format", format, *FORMATS)

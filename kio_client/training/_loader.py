@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from kio_client.core.cancellation import abandoned
 from kio_client.core.errors import UsageError
+from kio_client.core.traffic import TRAFFIC_COUNTS
 from kio_client.training._batch_maker import BatchMaker as BatchMaker
 from kio_client.training._batch_maker import SkipCounter
 from kio_client.training._minibatch import Minibatch
@@ -60,7 +61,8 @@ class Loader:
     def stats(self) -> dict[str, float]:
         """Totals for this rank since the loader was made. `padding` is a share of the padded frames.
 
-        With `on_error="skip"` there is `skipped` too.
+        With `on_error="skip"` there is `skipped` too, and with a cache there are `cache_hits`, `cache_misses`
+        and `fetched_bytes`.
         """
         return self._delivery.stats()
 
@@ -72,6 +74,7 @@ class Delivery:
         self.schedule, self.maker, self.prefetch, self.dropped = schedule, maker, prefetch, dropped
         self._batches = self._utterances = self._frames = self._padded_frames = self._skipped = 0
         self._waited = 0.0
+        self._traffic = Counter(dict.fromkeys(TRAFFIC_COUNTS, 0))
         self._earlier_retries = maker.retries
 
     def stats(self) -> dict[str, float]:
@@ -83,6 +86,7 @@ class Delivery:
             "wait_seconds": self._waited,
             "dropped": self.dropped,
             "retries": self.maker.retries - self._earlier_retries,
+            **(self._traffic if self.maker.has_cache else {}),
             **({} if self.maker.max_skipped is None else {"skipped": self._skipped}),
         }
 
@@ -128,6 +132,7 @@ class Delivery:
 
     def _count(self, batch: Minibatch) -> None:
         self._batches += 1
+        self._traffic.update(batch._traffic)
         self._utterances += len(batch)
         lengths = batch.lengths.get(self.maker.chains[0].schema.main)
         if lengths is not None and len(batch):

@@ -37,6 +37,8 @@ class Minibatch:
     """In a mixture, an int64 array with the position of each utterance's dataset. Otherwise None."""
     skipped: list[tuple[str, str]] = field(default_factory=list, repr=False)
     """The key and the error message of each utterance that `on_error="skip"` left out of this batch."""
+    _traffic: Mapping[str, int] = field(default_factory=dict, repr=False)
+    """What was fetched for it. It travels with the batch, so that a loader can count its workers' fetches."""
 
     def __len__(self) -> int:
         return len(self.keys)

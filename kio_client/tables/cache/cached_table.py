@@ -10,8 +10,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import groupby, repeat
-from operator import itemgetter
+from itertools import compress, groupby, repeat
 from typing import Any, NamedTuple
 
 from kio_client._version import __version__
@@ -139,7 +138,7 @@ class CachedTable:
         sharing: dict[bytes, list[_Request]] = {}
         for request in requests:
             sharing.setdefault(request.name, []).append(request)
-        distinct = list(map(itemgetter(0), sharing.values()))
+        distinct = [first for first, *_ in sharing.values()]
         keys, parts = [each.key for each in distinct], [each.whole for each in distinct]
         names, answers = iter(sharing), {}
         for batch in _unskipped(self._table.fetch(keys, parts if any(parts) else (), detail)):
@@ -162,7 +161,8 @@ class CachedTable:
     def _keep(self, files: RecordFiles, kind: str, named: list[tuple[bytes, Packed]], evict: bool) -> None:
         try:
             new = [(name, value) for name, value in named if not files.has(name)]
-            if admitted := [each for each in new if self._cache.reserve(record_size(each[1]), evict)]:
+            sizes = [record_size(value) for _, value in new]
+            if admitted := list(compress(new, self._cache.admit(sizes, evict))):
                 files.append(kind, admitted)
         except OSError as error:
             self._cache.failed(error)

@@ -41,6 +41,10 @@ class CachingOptions(Options):
     cache: DiskCache | None = field(default=None, compare=False)
 
 
+def cache_of(options: Options | None) -> DiskCache | None:
+    return options.cache if isinstance(options, CachingOptions) else None
+
+
 def with_cache(options: Options, folder: CacheFolder, size: int | str | None) -> Options:
     """Adds the cache that a Dataset's arguments name, or else the environment.
 
@@ -104,16 +108,24 @@ class DiskCache:
 
     def has_room(self) -> bool:
         """Whether it is worth fetching a whole entry when only a part of it is needed."""
-        return self._fits(self._refused, evict=True)
+        if self._measured_room(self._refused, evict=True) < self._refused:
+            self._note_full()
+        return self._room > 0
 
-    def reserve(self, size: int, evict: bool) -> bool:
-        """Whether an entry may be written. With `evict`, tables that are not in use make way for it."""
-        if not self._fits(size, evict):
-            self._refused = size
-            return False
-        self._room -= size
-        self._allowance -= size
-        return True
+    def admit(self, sizes: list[int], evict: bool) -> list[bool]:
+        """Which entries may be written. With `evict`, tables that are not in use make way for them."""
+        room, admitted = self._measured_room(sum(sizes), evict), []
+        for size in sizes:
+            admitted.append(size <= room)
+            if size <= room:
+                room -= size
+                self._allowance -= size
+            else:
+                self._refused = size
+        self._room = room
+        if evict and not all(admitted):
+            self._note_full()
+        return admitted
 
     def failed(self, error: OSError) -> None:
         """Warns, and writes nothing for a while."""
@@ -129,18 +141,17 @@ class DiskCache:
             "alone. To share them with other ranks and later jobs, run `kio index` on the data node"
         )
 
-    def _fits(self, size: int, evict: bool) -> bool:
-        is_stale = time.monotonic() >= self._next_survey
-        if is_stale or self._allowance < size <= self._room or 0 < self._room < size:
-            self._room = self._survey(size if evict else 0)
+    def _note_full(self) -> None:
+        self._room = 0
+        self.warn("is full")
+
+    def _measured_room(self, wanted: int, evict: bool) -> int:
+        if time.monotonic() >= self._next_survey or (self._room and wanted > self._allowance):
+            self._room = max(self._survey(wanted if evict else 0), 0)
             self._allowance = self._room // _SHARES
-            self._next_survey = time.monotonic() + _SURVEY_SECONDS
-            if self._room < size:
-                # Only a survey that could evict shows that the cache is full.
-                self._room, self._next_survey = 0, self._next_survey if evict else -math.inf
-                if evict:
-                    self.warn("is full")
-        return size <= self._room
+            # A survey that could not evict must not hold up one that can.
+            self._next_survey = time.monotonic() + _SURVEY_SECONDS if evict else -math.inf
+        return self._room
 
     def _survey(self, wanted: int) -> int:
         """Measures the room that is left, and evicts until it is as much as is wanted, if it can."""

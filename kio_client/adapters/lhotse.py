@@ -1,19 +1,21 @@
-"""Lhotse: cuts whose features stay on a data node. Importing this registers the storage type `kio`."""
+"""Lhotse: cuts whose features and audio stay on a data node. Importing this lets Lhotse read both."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from lhotse import CutSet, Features, MonoCut, SupervisionSegment
+from lhotse import CutSet, Features, MonoCut, MultiCut, SupervisionSegment
 from lhotse.cut import Cut, MixedCut
 from lhotse.dataset import PrecomputedFeatures
 from lhotse.features.io import FeaturesReader, register_reader
 from lhotse.utils import compute_num_frames
 from numpy.typing import NDArray
 
+from kio_client.adapters._lhotse_audio import Excerpt, excerpts_of
 from kio_client.core.arguments import whole
 from kio_client.core.backend import Detail, OpenTable, Part, Rows
 from kio_client.core.batch import Batch
@@ -31,6 +33,9 @@ from kio_client.values.unpacking import unpack
 __all__ = ["KioFeatures", "KioReader", "load_cuts"]
 
 _Matrix = NDArray[np.float32]
+
+_DURATION_TOLERANCE = 0.1
+"""In seconds. Features are shorter than their audio by up to a window."""
 
 
 class _Span(NamedTuple):
@@ -50,61 +55,99 @@ _fetched: ContextVar[Mapping[tuple[str, _Span], _Matrix]] = ContextVar("fetched"
 
 def load_cuts(
     data_dir: PathLike,
-    sampling_rate: int,
+    sampling_rate: int | None = None,
     *,
     frame_shift: float | None = None,
     feature_type: str = "kaldi-fbank",
     missing: Literal["error", "drop"] = "error",
+    recordings: bool = False,
 ) -> CutSet:
-    """A cut for each utterance of a data dir's feats.scp, with one supervision and no recording.
+    """A cut for each utterance of a data dir, with one supervision. Only headers are read.
 
-    Only the matrices' headers are read. Supervisions take what there is of text, utt2spk, utt2lang and
-    spk2gender. `frame_shift` is in seconds; by default that in the file `frame_shift`, or else 0.01.
-    `missing` and the errors are those of `kio.Dataset`.
+    A cut has the features of feats.scp. If there is no such file, or with `recordings`, it has the recording
+    of wav.scp, cut by `segments`. `sampling_rate` is needed only for cuts without a recording.
+
+    Supervisions take what there is of text, utt2spk, utt2lang and spk2gender. `frame_shift` is in seconds; by
+    default that in the file `frame_shift`, or else 0.01. `missing` and the errors are those of `kio.Dataset`.
     """
     folder = DataDir(as_text(data_dir), None)
-    if frame_shift is None:
-        frame_shift = load(f"{folder.path}/frame_shift", "double") if "frame_shift" in folder else 0.01
-    # Lhotse works out the frames from the duration, and gets them right only if a shift is whole samples.
-    if (hop := round(frame_shift * whole("sampling_rate", sampling_rate, 1))) < 1:
-        raise UsageError(f"a frame_shift of {frame_shift} s is less than a sample at {sampling_rate} Hz")
-
-    spec = folder.spec("feats.scp")
-    table = _tables[spec] = open_table([spec], "float_matrix", None)
-    keys = Dataset(folder.path, missing=missing, allow_empty_text=True).keys()
-    shapes = {key: shape for batch in table.scan(Detail.SHAPES) for key, shape in shapes_of(batch)}
+    fields = folder.usual_fields()
+    if recordings and "wav" not in fields:
+        fields.append("wav")
+    has_audio = "wav" in fields
+    keys = Dataset(
+        folder.path, fields, missing=missing, allow_empty_text=True, exact_lengths=has_audio
+    ).keys()
+    if sampling_rate is None and not has_audio:
+        raise UsageError("load_cuts needs the sampling_rate of the features' audio, or recordings=True")
+    features_of = _features_in(folder, frame_shift, feature_type) if "feats" in fields else None
     texts, speakers, languages, genders = (
         _lines(folder, file) for file in ("text", "utt2spk", "utt2lang", "spk2gender")
     )
 
-    def cut(key: str) -> MonoCut:
-        frames, dimension = shapes[key]
-        extent = {"start": 0.0, "duration": frames * hop / sampling_rate}
-        features = Features(
-            type=feature_type,
-            num_frames=frames,
-            num_features=dimension,
-            frame_shift=hop / sampling_rate,
-            sampling_rate=sampling_rate,
-            storage_type=KioReader.name,
-            storage_path=spec,
-            storage_key=key,
-            recording_id=key,
-            channels=0,
-            **extent,
-        )
+    def cut(key: str, excerpt: Excerpt | None) -> Cut:
+        recording, start, duration, channels = excerpt or (None, 0.0, 0.0, [0])
+        rate = recording.sampling_rate if recording else whole("sampling_rate", sampling_rate, 1)
+        if sampling_rate not in (None, rate):
+            raise DataError(
+                f"{folder.path}, key {key!r}: the audio has {rate} Hz, but sampling_rate is {sampling_rate}. "
+                "Leave that out, and call resample() on the cuts"
+            )
+        recording_id, features = recording.id if recording else key, None
+        # Of several channels, Kaldi computes features from the first.
+        channel = channels[0] if len(channels) == 1 or features_of else channels
+        if features_of:
+            features = features_of(key, rate, recording_id=recording_id, start=start, channels=channel)
+            if recording and abs(features.duration - duration) > _DURATION_TOLERANCE:
+                raise DataError(
+                    f"{folder.path}, key {key!r}: the features last {features.duration:g} s, but the audio "
+                    f"{duration:g} s. Is frame_shift right, and were they computed from this audio?"
+                )
+            duration = features.duration
         supervision = SupervisionSegment(
             id=key,
-            recording_id=key,
+            recording_id=recording_id,
+            start=0.0,
+            duration=duration,
+            channel=channel,
             text=texts.get(key),
             speaker=speakers.get(key),
             language=languages.get(key),
             gender=genders.get(speakers.get(key, "")),
-            **extent,
         )
-        return MonoCut(id=key, channel=0, features=features, supervisions=[supervision], **extent)
+        kind = MultiCut if isinstance(channel, list) else MonoCut
+        return kind(key, start, duration, channel, [supervision], features=features, recording=recording)
 
-    return CutSet.from_cuts(map(cut, keys))
+    return CutSet.from_cuts(map(cut, keys, excerpts_of(folder, keys) if has_audio else repeat(None)))
+
+
+def _features_in(folder: DataDir, frame_shift: float | None, feature_type: str) -> Callable[..., Features]:
+    """A function that describes a key's entry of feats.scp."""
+    if frame_shift is None:
+        frame_shift = load(f"{folder.path}/frame_shift", "double") if "frame_shift" in folder else 0.01
+    spec = folder.spec("feats.scp")
+    table = _tables[spec] = open_table([spec], "float_matrix", None)
+    shapes = {key: shape for batch in table.scan(Detail.SHAPES) for key, shape in shapes_of(batch)}
+
+    def features(key: str, rate: int, **place: Any) -> Features:
+        # Lhotse works out the frames from the duration, and gets them right only if a shift is whole samples.
+        if (hop := round(frame_shift * rate)) < 1:
+            raise UsageError(f"a frame_shift of {frame_shift} s is less than a sample at {rate} Hz")
+        frames, dimension = shapes[key]
+        return Features(
+            type=feature_type,
+            num_frames=frames,
+            num_features=dimension,
+            frame_shift=hop / rate,
+            sampling_rate=rate,
+            duration=frames * hop / rate,
+            storage_type=KioReader.name,
+            storage_path=spec,
+            storage_key=key,
+            **place,
+        )
+
+    return features
 
 
 @register_reader

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import kio_client as kio
+from kio_server.cli.demo import SAMPLE
+from tests.support.audio_dirs import make_audio_dir, noise
 from tests.support.data_dirs import make_data_dir, write_lines
 
 pytestmark = pytest.mark.heavy
@@ -33,6 +35,61 @@ def test_a_stored_manifest_gives_the_features_of_copy_feats(lhotse, cuts, corpus
         assert supervision.text == " ".join(corpus.text[cut.id])
         assert supervision.speaker == corpus.utt2spk[cut.id]
         assert supervision.duration == cut.duration == len(corpus.feats[cut.id]) / 100
+
+
+@pytest.mark.parametrize(
+    ("listing", "extension"), [("headers", "wav"), ("segments", "wav"), ("segments", "flac")]
+)
+def test_stored_cuts_give_the_audio_of_a_data_dir(lhotse, adapter, serve, tmp_path, listing, extension):
+    waves = {"a": noise(16000, 0.7), "bü": noise(22050, 0.313), "c": noise(8000, 0.4, channels=2)}
+    folder = make_audio_dir(tmp_path / "with space", waves, listing, extension)
+    adapter.load_cuts(serve(tmp_path).url + "/with space").to_file(tmp_path / "cuts.jsonl")
+    cuts = lhotse.CutSet.from_file(tmp_path / "cuts.jsonl").to_eager()
+    lhotse.validate(cuts, read_data=True)
+    assert [(cut.id, cut.supervisions[0].text) for cut in cuts][:2] == [("a", "word"), ("bü", "word word")]
+    for cut, (rate, samples) in zip(cuts, waves.values(), strict=True):
+        assert (cut.sampling_rate, cut.start) == (rate, 0.5 if listing == "segments" else 0)
+        np.testing.assert_array_equal(
+            cut.load_audio(), np.atleast_2d(samples.T) / np.float32(32768), strict=True
+        )
+        # Lhotse's own reading of the file is the oracle for parts and transforms.
+        own = lhotse.utils.fastcopy(
+            cut, recording=lhotse.Recording.from_file(folder / f"{cut.id}.{extension}")
+        )
+        for change in lambda c: c.truncate(offset=0.10003, duration=0.01003), lambda c: c.resample(12000):
+            np.testing.assert_array_equal(change(cut).load_audio(), change(own).load_audio())
+
+
+def test_segments_share_a_recording_and_choose_a_channel(adapter, tmp_path):
+    rate, samples = noise(8000, 2, channels=2)
+    folder = make_audio_dir(tmp_path / "calls", {"call": (rate, samples)})
+    write_lines(
+        folder / "segments", ["a call 0.25 1 0", "b call 1.5 -1 1", "c call 1.75 2.2 1", "d call 7 8"]
+    )
+    (folder / "text").unlink()
+    with pytest.raises(kio.DataError, match="'d'"):
+        adapter.load_cuts(folder)
+    cuts = adapter.load_cuts(folder, missing="drop")
+    assert {cut.recording.id for cut in cuts} == {"call"}
+    for cut, part in zip(cuts, [samples[2000:8000, 0], samples[12000:, 1], samples[14000:, 1]], strict=True):
+        np.testing.assert_array_equal(cut.load_audio()[0] * 32768, part)
+    with pytest.raises(kio.DataError, match="has 8000 Hz, but sampling_rate is 16000"):
+        adapter.load_cuts(folder, 16000, missing="drop")
+
+
+def test_a_cut_has_features_and_audio_if_asked(lhotse, adapter, serve):
+    url = serve(SAMPLE).url
+    both, features_only = adapter.load_cuts(url, recordings=True), adapter.load_cuts(url, 16000)
+    lhotse.validate(both, read_data=True)
+    for cut, plain in zip(both, features_only, strict=True):
+        assert not plain.has_recording
+        np.testing.assert_array_equal(cut.load_features(), plain.load_features())
+        audio = lhotse.Recording.from_file(SAMPLE / f"{cut.id}.flac").load_audio()
+        np.testing.assert_array_equal(cut.load_audio(), audio[:, : cut.num_samples])
+    with pytest.raises(kio.DataError, match="Is frame_shift right"):
+        adapter.load_cuts(url, recordings=True, frame_shift=0.03)
+    with pytest.raises(kio.UsageError, match="needs the sampling_rate"):
+        adapter.load_cuts(url)
 
 
 def test_optional_files_are_used_where_they_exist(adapter, corpus, corpus_url):

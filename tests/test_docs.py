@@ -14,6 +14,7 @@ import soundfile
 import kio_client as kio
 from kio_server.cli.demo import SAMPLE
 from tests.support.corpora import write_lines
+from tests.support.ray_switches import ray_on_loopback
 from tests.support.servers import Server
 
 ROOT = Path(__file__).parents[1]
@@ -80,7 +81,9 @@ def recipe(tmp_path_factory):
 @pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run(page, recipe, tmp_path):
     code = redirected(examples(page), recipe.address)
-    subprocess.run([sys.executable, "-c", f"__name__ = 'example'\n{code}"], cwd=tmp_path, check=True)
+    command = [sys.executable, "-c", f"__name__ = 'example'\n{code}"]
+    with ray_on_loopback() as environment:
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
 
 
 def test_every_host_is_redirected():

@@ -1,4 +1,4 @@
-"""Ray Data: a table as a dataset that is read in parallel.
+"""Ray: a table as a dataset that is read in parallel, and a loader whose batches are made in actors.
 
 The driver lists the keys once. Each read task fetches its share of them straight from the data node, and
 names the version that the driver saw, so a task that Ray repeats gives the same rows or fails.
@@ -17,6 +17,7 @@ from ray.data import Dataset, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowVariableShapedTensorArray
 
+from kio_client.adapters._ray_loader import RayLoader
 from kio_client.core.backend import Detail, OpenTable
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, UsageError
@@ -28,7 +29,7 @@ from kio_client.kernels import Strings
 from kio_client.tables.reading import log_skipped
 from kio_client.tables.routing import Specifiers, listed, open_table
 
-__all__ = ["TableDatasource", "read_table"]
+__all__ = ["RayLoader", "TableDatasource", "read_table"]
 
 _SAMPLED_KEYS = 16
 """Ray chooses the number of tasks by the size in memory, which is estimated from so many entries."""

@@ -6,26 +6,51 @@ state, so the batches do not depend on how many there are or on how they were st
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, fields
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from kio_client.adapters._device import with_copies
+from kio_client.adapters._frameworks import calling, take_rank
+from kio_client.adapters._lightning_loop import LightningLink, refuse_distributed_sampler, refuse_unsharded
 from kio_client.core.errors import UsageError
 from kio_client.core.rng import draw
 from kio_client.training import Loader, Minibatch
-from kio_client.training._loader import BatchMaker, delivery_of
+from kio_client.training._batch_maker import BatchMaker, SkipCounter
+from kio_client.training._loader import delivery_of
 from kio_client.training._minibatch import by_field, padded
 from kio_client.training._schedule import Pass, Schedule, Step
 
 __all__ = ["TensorBatch", "TorchLoader", "collate", "dataloader_arguments"]
 
 
-class TensorBatch(Minibatch):
+class TensorBatch(Minibatch, tuple[Any, ...]):  # type: ignore[misc]
     """A batch whose arrays, and their lengths, are tensors."""
+
+    # DistributedDataParallel moves only the tensors in dicts, lists and tuples, and a dict needs `keys` for a
+    # method. So this is a named tuple of its attributes, which DDP takes apart and builds again.
+    _fields = tuple(each.name for each in fields(Minibatch))
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls, *attributes: Any, **named: Any) -> TensorBatch:
+        return super().__new__(cls)
+
+    def __init__(self, keys: Any, *attributes: Any, **named: Any) -> None:
+        # transformers' Trainer builds any tuple again from a generator of its items.
+        super().__init__(*(keys if isinstance(keys, Generator) else (keys, *attributes)), **named)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._asdict().values())
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fields}
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> TensorBatch:
         """A batch with every tensor on `device`."""
@@ -38,32 +63,77 @@ class TensorBatch(Minibatch):
 class TorchLoader(Loader):
     """A loader that gives TensorBatches. It shares its position, and so its state, with `loader`.
 
-    With `num_workers`, a torch DataLoader makes the batches; without, the threads of `loader` do. The other
-    arguments are DataLoader's, such as `pin_memory`, `persistent_workers` and `multiprocessing_context`.
+    With `num_workers`, a torch DataLoader makes the batches; without, `loader` does. With `device`, the
+    batches come on that device, and the next two are copied ahead. The other arguments are DataLoader's,
+    such as `pin_memory`, `persistent_workers` and `multiprocessing_context`.
+
+    A Lightning trainer that is given this loader chooses its rank and its epochs.
     """
 
-    def __init__(self, loader: Loader, num_workers: int = 0, **arguments: Any) -> None:
-        given = delivery_of(loader)
+    batch_sampler = None
+    """Lightning reads this of every loader that has a `sampler`."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        num_workers: int = 0,
+        *,
+        device: torch.device | str | int | None = None,
+        **arguments: Any,
+    ) -> None:
+        given = self._given = delivery_of(loader)
         super().__init__(given.schedule, given.maker, given.prefetch, given.dropped)
-        ours = {**dataloader_arguments(loader), "sampler": _Steps()}
-        if taken := arguments.keys() & {*ours, "shuffle", "batch_sampler", "drop_last", "in_order"}:
+        self._steps = _Steps()
+        ours = {"dataset": _Batches(given.maker), "batch_sampler": self._steps, "collate_fn": _as_tensors}
+        if taken := arguments.keys() & {*ours, "batch_size", "shuffle", "sampler", "drop_last", "in_order"}:
             raise UsageError(f"{min(taken)} cannot be set here, since Dataset.batches() plans the batches")
         # Left alone, each loop would draw from torch's global generator, and a resumed run would differ.
-        seed = draw("workers", given.maker.seed, given.schedule.rank)
-        arguments.setdefault("generator", torch.Generator().manual_seed(seed))
-        self._steps = ours["sampler"]
+        self._generator = torch.Generator()
+        self._seeded_rank: int | None = None
+        arguments.setdefault("generator", self._generator)
+        self._device = None if device is None else torch.device(device)
+        arguments.setdefault("pin_memory", self._device is not None and self._device.type == "cuda")
         self._workers: DataLoader[TensorBatch] = DataLoader(**ours, num_workers=num_workers, **arguments)
+        self.sampler = LightningLink(given.schedule)
+        """Has `set_epoch`, where trainers look for it."""
+
+    def __len__(self) -> int:
+        return len(self.sampler)
 
     def __iter__(self) -> Iterator[TensorBatch]:
-        return delivery_of(self).loop(self._tensors)
+        return self.sampler.loop(self._loop)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        super().load_state_dict(state, strict=strict)
+        self.sampler.state_was_loaded()
+
+    def _loop(self) -> Iterator[TensorBatch]:
+        if (device := self._device) is None:
+            return delivery_of(self).loop(self._tensors)
+        copies: deque[TensorBatch] = deque()
+
+        # The loop counts the frames of the originals, since reading a GPU's tensor waits for its kernels.
+        def originals(steps: Pass) -> Generator[TensorBatch, None, None]:
+            with closing(self._tensors(steps)) as batches:
+                for batch, copy in with_copies(batches, device):
+                    copies.append(copy)
+                    yield batch
+
+        return (copies.popleft() for _ in delivery_of(self).loop(originals))
 
     def _tensors(self, steps: Pass) -> Generator[TensorBatch, None, None]:
         if self._workers.num_workers:
+            if self._seeded_rank != (rank := self._given.schedule.rank):
+                self._seeded_rank = rank
+                self._generator.manual_seed(draw("workers", self._given.maker.seed, rank))
             self._steps.current = steps
             yield from self._workers
         else:
             pin = self._workers.pin_memory and torch.cuda.is_available()
-            for batch in delivery_of(self).prefetched(steps):
+            for batch in self._given.prefetched(steps):
                 yield _as_tensors(batch).pin_memory() if pin else _as_tensors(batch)
 
 
@@ -71,29 +141,55 @@ def dataloader_arguments(loader: Loader) -> dict[str, Any]:
     """What makes torchdata's StatefulDataLoader, or any DataLoader, give the batches of `loader` as tensors.
 
     Choose the epoch with `loader.set_epoch`. Take the state from the StatefulDataLoader: `loader` itself sees
-    batches go to the workers, but not to the trainer.
+    batches go to the workers, but not to the trainer. accelerate's `prepare` may be given the DataLoader.
     """
     delivery = delivery_of(loader)
-    return {
-        "dataset": _Batches(delivery.maker),
-        "sampler": _StatefulSteps(delivery.schedule),
-        "batch_size": None,
-        "collate_fn": _as_tensors,
-    }
+    batches = _Batches(delivery.maker, SkipCounter(delivery.maker), delivery.schedule)
+    steps = _StatefulSteps(delivery.schedule, batches)
+    return {"dataset": batches, "batch_sampler": steps, "collate_fn": _as_tensors}
 
 
-def collate(examples: Sequence[Mapping[str, Any]]) -> TensorBatch:
-    """A `collate_fn` that pads, for a DataLoader over a Dataset itself. The keys are the positions 0, 1..."""
+def collate(examples: Sequence[Mapping[str, Any]], pad: Mapping[str, float] | None = None) -> TensorBatch:
+    """A `collate_fn` that pads, for a DataLoader over a Dataset itself. The keys are the positions 0, 1...
+
+    `pad` gives fields a padding value other than 0.
+    """
     keys = [str(position) for position in range(len(examples))]
-    return _as_tensors(padded(keys, by_field(list(map(dict, examples))), {}))
+    return _as_tensors(padded(keys, by_field(list(map(dict, examples))), pad or {}))
 
 
 @dataclass
 class _Batches:
     maker: BatchMaker
+    skips: SkipCounter | None = None
+    """None under a TorchLoader, which counts them itself."""
+    schedule: Schedule | None = None
+    """None in a worker that was spawned, which has no use for the plan."""
 
-    def __getitem__(self, step: Step) -> Minibatch:
-        return self.maker(step)
+    def __len__(self) -> int:
+        refuse_distributed_sampler()
+        return self.maker.epoch_size
+
+    def __getitems__(self, step: Step) -> Minibatch:
+        batch = self.maker(step)
+        if self.skips:
+            self.skips.count(step, batch)
+        return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Batches, (self.maker, self.skips)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Never goes back, since accelerate calls this before each loop and counts from 0 after a resume."""
+        if (schedule := self.schedule) is None:
+            return
+        steps = len(schedule) if calling("Trainer", "transformers") else None
+        schedule.set_epoch(max(epoch, schedule.epoch))
+        if steps not in (None, len(schedule)):
+            raise UsageError(
+                f"epoch {epoch} has {len(schedule)} steps, but transformers' Trainer takes {steps} in every "
+                "epoch. Use kio_client.adapters.transformers.KioTrainer"
+            )
 
 
 class _Steps:
@@ -107,18 +203,24 @@ class _Steps:
 
 @dataclass
 class _StatefulSteps:
-    """A sampler that counts a step once it is handed out. StatefulDataLoader notes the state at each."""
+    """A sampler that counts a step once it is handed out. StatefulDataLoader notes the state at each.
+
+    accelerate gives each of N ranks every Nth item. These steps are one rank's already, so there each comes N
+    times.
+    """
 
     schedule: Schedule
+    sampler: _Batches
+    """Has `set_epoch`, where trainers look for it."""
 
     def __len__(self) -> int:
-        return len(self.schedule)
+        return self._copies() * len(self.schedule)
 
     def __iter__(self) -> Iterator[Step]:
-        steps = self.schedule.begin()
+        copies, steps = self._copies(), self.schedule.begin()
         for step in steps:
             steps.consume(step)
-            yield step
+            yield from repeat(step, copies)
         steps.end()
 
     def state_dict(self) -> dict[str, Any]:
@@ -130,14 +232,22 @@ class _StatefulSteps:
         self.schedule.load_state_dict(state)
         self.schedule.set_epoch(max(chosen, self.schedule.epoch))
 
+    def _copies(self) -> int:
+        refuse_unsharded(self.schedule)
+        if (shard := calling("BatchSamplerShard", "accelerate")) is None:
+            return 1
+        take_rank(self.schedule, shard.process_index, shard.num_processes)
+        return self.schedule.world_size
+
 
 def _as_tensors(batch: Minibatch) -> TensorBatch:
     return _converted(batch, np.ndarray, torch.from_numpy)
 
 
-def _converted(batch: Minibatch, kind: type, convert: Callable[[Any], torch.Tensor]) -> TensorBatch:
-    fields, lengths = (
-        {name: convert(value) if isinstance(value, kind) else value for name, value in each.items()}
-        for each in (batch.fields, batch.lengths)
-    )
-    return TensorBatch(batch.keys, fields, lengths, batch.sample_rates)
+def _converted(batch: Minibatch, kind: type, convert: Callable[[Any], Any]) -> TensorBatch:
+    def converted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: converted(each) for name, each in value.items()}
+        return convert(value) if isinstance(value, kind) else value
+
+    return TensorBatch(*(converted(getattr(batch, name)) for name in TensorBatch._fields))

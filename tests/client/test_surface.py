@@ -32,9 +32,11 @@ MODULES = {
     "adapters/__init__": "",
     "adapters/espnet": "",
     "adapters/lhotse": "KioFeatures KioReader load_cuts",
-    "adapters/ray": "TableDatasource read_table",
+    "adapters/lightning": "DataModule",
+    "adapters/ray": "RayLoader TableDatasource read_table",
     "adapters/returnn": "KioDataset",
     "adapters/torch": "TensorBatch TorchLoader collate dataloader_arguments",
+    "adapters/transformers": "KioTrainer",
 }
 PRIVATE_PACKAGES = ("compat", "core", "corpora", "kernels", "tables", "values", "wire")
 

@@ -36,3 +36,11 @@ def test_lhotse_cuts_give_the_same_features(release, today, stored, tmp_path):
     expected = release.run("cuts", manifest, stored.folder / "data", cwd=stored.folder)
     assert expected
     assert today.run("cuts", manifest, cwd=stored.folder) == expected
+
+
+@pytest.mark.heavy
+def test_a_stateful_dataloaders_state_gives_the_same_batches(release, today, stored, tmp_path):
+    pytest.importorskip("torchdata")
+    expected = release.run("stateful", tmp_path, stored.folder / "data", cwd=stored.folder)
+    assert all(expected)
+    assert today.run("stateful", tmp_path, stored.folder / "data", cwd=stored.folder) == expected

@@ -5,13 +5,14 @@ tests/client/adapters/test_ray.py runs this with the switches and namespaces tha
 
 import os
 import pickle
+import signal
 import sys
 from pathlib import Path
 
 import ray
 
 import kio_client as kio
-from kio_client.adapters.ray import read_table
+from kio_client.adapters.ray import RayLoader, read_table
 from tests.support.children import eventually
 from tests.support.servers import Server
 
@@ -37,6 +38,51 @@ def read_after_change(feats, script):
         return str(error)
 
 
+def contents(batches):
+    return [(batch.keys, batch["feats"].tolist(), batch["feats"].flags.writeable) for batch in batches]
+
+
+def load_in_actors(url):
+    """Pairs of what a RayLoader gave and what it should have, by the name of the check."""
+    data = kio.Dataset(url).crop(10).map(lambda example: {**example, "pid": os.getpid()})
+    plain = data.batches(batch_size=1, rank=1, world_size=2, prefetch=0)
+    loader = RayLoader(data.batches(batch_size=1, rank=1, world_size=2, prefetch=0), actors=2)
+    for each in plain, loader:
+        each.set_epoch(3)
+    whole = list(loader)
+    pids = {int(batch["pid"][0]) for batch in whole if len(batch)}
+    yield "actors", (len(pids - {os.getpid()}), 2)
+    yield "batches", (contents(whole), contents(plain))
+
+    batches = iter(loader)
+    begun = [next(batches)]
+    os.kill(int(begun[0]["pid"][0]), signal.SIGKILL)
+    next(iter(plain))
+    state = loader.state_dict()
+    yield "state", (state, plain.state_dict())
+    begun += batches
+    yield "after a kill", (contents(begun), contents(whole))
+    loader.load_state_dict(state)
+    resumed = list(loader)
+    yield "resumed", (contents(resumed), contents(whole[1:]))
+    yield "replaced", (len({int(batch["pid"][0]) for batch in resumed if len(batch)} - pids), 1)
+    loader.close()
+
+    def damaged(_):
+        raise kio.DataError("damaged")
+
+    for name, function, error in [
+        ("error", damaged, kio.DataError),
+        ("fatal batch", lambda _: os._exit(1), kio.UnavailableError),
+    ]:
+        loader = RayLoader(data.subset([0]).map(function).batches(batch_size=1), actors=1)
+        try:
+            yield name, (list(loader), error)
+        except kio.KioError as raised:
+            yield name, (type(raised), error)
+        loader.close()
+
+
 def main(folder, outcome):
     (folder / "empty.ark").touch()
     server = Server(folder)
@@ -44,6 +90,7 @@ def main(folder, outcome):
         ray.init("local", num_cpus=2, num_gpus=0, object_store_memory=100 << 20, include_dashboard=False)
         feats = read_table(f"{server.url}/feats.scp", override_num_blocks=2)
         found = {
+            "loader": dict(load_in_actors(server.url)),
             "rows": read_in_parallel(server.url, outcome.with_name("workers")),
             "count": feats.count(),
             "limited": len(feats.limit(2).take_all()),

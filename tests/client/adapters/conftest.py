@@ -1,10 +1,12 @@
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 from kio_client.wire import batches
 from kio_client.wire.channels import Channel
 from tests.support.data_dirs import make_data_dir, read_matrices
+from tests.support.servers import Server
 
 
 @pytest.fixture
@@ -19,6 +21,15 @@ def corpus(tmp_path, kaldi):
 @pytest.fixture
 def corpus_url(corpus, serve):
     return serve(corpus.path).url
+
+
+@pytest.fixture(scope="module")
+def twenty_utterances(tmp_path_factory):
+    """The URL of a data dir."""
+    lengths = np.random.default_rng(0).integers(9, 70, 20)
+    server = Server(make_data_dir(tmp_path_factory.mktemp("corpus") / "train", lengths).path)
+    yield server.url
+    server.stop()
 
 
 @dataclass

@@ -1,11 +1,9 @@
 """One test starts a cluster. The others run the read tasks as a worker would, from their pickles."""
 
-import os
 import pickle
 import shutil
 import subprocess
 import sys
-import tempfile
 
 import numpy as np
 import pytest
@@ -14,6 +12,7 @@ from hypothesis import strategies as st
 
 import kio_client as kio
 from tests.support.checkout import ROOT
+from tests.support.ray_switches import ray_on_loopback
 from tests.support.values import WRITABLE, exact, tables
 
 pytestmark = pytest.mark.heavy
@@ -46,23 +45,16 @@ def assert_features(rows, feats):
         np.testing.assert_array_equal(row["value"], feats[row["key"]], strict=True)
 
 
-def test_a_cluster_reads_a_served_table_in_parallel(source, corpus, tmp_path):
+@pytest.mark.timeout(360)
+def test_a_cluster_reads_a_served_table_and_makes_batches(source, corpus, tmp_path):
     # In namespaces of its own, the cluster has only loopback, and none of its processes outlives the job.
     alone = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c"]
     alone += ['ip link set lo up && exec "$@"', "sh"]
     if not shutil.which("unshare") or subprocess.run([*alone, "true"]).returncode:
         pytest.skip("needs unshare, iproute2 and the right to make namespaces")
-    # Even with usage statistics off, Ray asks the clouds' metadata hosts where it is, unless this file says.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with tempfile.TemporaryDirectory() as short_path:  # that of a Unix socket has at most 107 bytes
-        switches = {
-            "HOME": str(tmp_path),
-            "RAY_TMPDIR": short_path,
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: take loopback, and look for no address
-        }
+    with ray_on_loopback() as environment:
         job = [sys.executable, "-m", "tests.support.ray_job", corpus.path, tmp_path / "outcome"]
-        subprocess.run([*alone, *job], env=os.environ | switches, cwd=ROOT, check=True)
+        subprocess.run([*alone, *job], env=environment, cwd=ROOT, check=True)
     outcome = pickle.loads((tmp_path / "outcome").read_bytes())
 
     rows = sorted(outcome["rows"], key=lambda row: row["key"])
@@ -71,6 +63,9 @@ def test_a_cluster_reads_a_served_table_in_parallel(source, corpus, tmp_path):
     assert len({row["pid"] for row in rows}) == 2
     assert (outcome["count"], outcome["limited"], outcome["empty"]) == (len(rows), 2, [])
     assert "ChangedError" in outcome["after_change"]
+    assert len(outcome["loader"]) == 8
+    for check, (found, expected) in outcome["loader"].items():
+        assert found == expected, check
 
 
 @pytest.mark.parametrize("tasks", [1, 5, 100])

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import time
 
 import numpy as np
@@ -108,6 +110,64 @@ def test_an_empty_batch_and_an_error_come_through_workers(adapter, folder):
         list(adapter.TorchLoader(kio.Dataset(folder.path).batches(batch_size=9), num_workers=1))
     with pytest.raises(kio.UsageError, match="shuffle cannot be set"):
         adapter.TorchLoader(data.batches(batch_size=1), shuffle=True)
+
+
+def test_batches_come_on_the_device_and_the_state_is_not_ahead(adapter, data):
+    on_meta = adapter.TorchLoader(data.batches(max_frames=300), device="meta")
+    first = next(iter(on_meta))
+    assert first["feats"].is_meta and first.lengths["feats"].is_meta
+    assert on_meta.state_dict()["cursor"] == len(first)
+    rest = adapter.TorchLoader(data.batches(max_frames=300), num_workers=1, device="cpu")
+    rest.load_state_dict(on_meta.state_dict())
+    assert contents(rest) == epoch_of(data, 0)[1:]
+
+
+def test_copying_ahead_loses_no_batch_before_an_error(adapter, data):
+    keys = [batch_keys for batch_keys, *_ in epoch_of(data, 0)]
+
+    def fail(example, key):
+        if key in keys[4]:
+            raise kio.DataError("damaged")
+        return example
+
+    seen = []
+    with pytest.raises(kio.DataError, match="damaged"):
+        for batch in adapter.TorchLoader(data.map(fail, key=True).batches(max_frames=300), device="cpu"):
+            seen.append(batch.keys)
+    assert seen == keys[:4]
+
+
+def test_ddp_moves_a_tensor_batch(torch, adapter, data):
+    batch, other, *_ = adapter.TorchLoader(data.batches(max_frames=300))
+    # DDP moves its inputs with this, but only for a model on an accelerator.
+    [(moved,)], _ = torch.nn.parallel.distributed._to_kwargs((batch,), {}, torch.device("meta"), False)
+    assert moved["feats"].is_meta and moved.lengths["feats"].is_meta
+    assert (type(moved), len(moved), moved.keys) == (adapter.TensorBatch, len(batch.keys), batch.keys)
+    assert moved["text"] == batch["text"]
+    assert batch != other and len({batch, other}) == 2
+    assert contents([copy.deepcopy(batch), pickle.loads(pickle.dumps(batch))]) == contents([batch] * 2)
+
+
+def test_a_batch_gives_a_dict(adapter):
+    batch = adapter.collate([{"labels": np.array([1, 2])}, {"labels": np.array([3])}], pad={"labels": -100})
+    lists = {name: tensor.tolist() for name, tensor in batch.as_dict().items()}
+    assert lists == {"labels": [[1, 2], [3, -100]], "labels_lengths": [2, 1]}
+    with pytest.raises(kio.UsageError, match="labels_lengths"):
+        adapter.collate([{"labels": np.array([1]), "labels_lengths": 7}]).as_dict()
+
+
+def test_sources_and_skips_come_through_a_dataloader(torch, adapter, data):
+    first = next(iter(adapter.TorchLoader(kio.mix([data, data]).batches(batch_size=9), device="meta")))
+    assert first.sources.is_meta and first.sources.shape == (len(first),)
+
+    def damaged(example, key):
+        if key[-1] in "02468":
+            raise kio.DataError("damaged")
+        return example
+
+    half = data.map(damaged, key=True).batches(batch_size=9, on_error="skip")
+    with pytest.raises(kio.DataError, match="max_skipped"):
+        list(torch.utils.data.DataLoader(**adapter.dataloader_arguments(half)))
 
 
 def train(processes, url, exp, *flags, **options):

@@ -119,13 +119,12 @@ class _TextColumn:
 
     def __init__(self, is_words: bool) -> None:
         self._is_words = is_words
-        self._growing: GrowingStrings | None = GrowingStrings()
+        self._growing = GrowingStrings()
         self._present = bytearray()
         self._counts: list[Indices] = []
         self.first_absent = ""
 
     def add(self, values: list[bytes], keys: list[bytes], places: list[bytes], faulty: set[bytes]) -> None:
-        assert self._growing is not None
         if ABSENT in values:
             self._present += bytes([value != ABSENT for value in values])
             for value, key, place in zip(values, keys, places, strict=True) if any(places) else ():
@@ -133,15 +132,16 @@ class _TextColumn:
                     self.first_absent = f"{to_text(place)}, key {quoted(key)}"
         else:
             self._present += b"\1" * len(values)
+        if self._is_words and b"  " in b"\n".join(values):
+            values = [b" ".join(value.split()) for value in values]
+        self._growing.extend(piece := Strings.of(values))
         if self._is_words:
-            if b"  " in b"\n".join(values):
-                values = [b" ".join(value.split()) for value in values]
-            self._counts.append(np.array([value.count(b" ") + 1 if value else 0 for value in values]))
-        self._growing.extend(Strings.of(values))
+            blanks = np.flatnonzero(np.frombuffer(piece.blob, np.uint8) == ord(" ")).searchsorted(piece.ends)
+            self._counts.append(np.diff(blanks, prepend=0) + (np.diff(piece.ends, prepend=0) > 0))
 
     def finish(self) -> None:
-        assert self._growing is not None
-        self._values, self._growing = self._growing.finish(), None
+        self._values = self._growing.finish()
+        del self._growing
         self.present = np.frombuffer(self._present, np.bool_)
         self.has_any = bool(self.present.any())
 

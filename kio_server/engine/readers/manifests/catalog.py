@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
+from operator import attrgetter, ne
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -32,6 +35,7 @@ _CONTROL = re.compile("[\0-\x1f]")
 _LINE_BREAKS = bytes.maketrans(b"\t\n\r\v\f", b"     ")
 _STRETCH = np.dtype(list(zip(Stretch._fields, ("f8", "f8", "i4", "i4", "f8", "i4"), strict=True)))
 _FAULT_BYTES = 200
+_FAULT = attrgetter("fault")
 
 
 class _Gathered:
@@ -44,8 +48,8 @@ class _Gathered:
         self.seconds, self.rates = array("d"), array("i")
         self.stretches = bytearray()
         self.tars: dict[Source, int] = {}
-        self.member_table = array("q")
-        """For each source: the number of its tar or -1, its start there, and its size."""
+        self.member_sources, self.members = array("q"), array("q")
+        """The sources that are members of tars, and for each its tar, its start and its size."""
         self.faults: dict[int, str] = {}
         self.has_field = [False] * (2 + len(file.view.fields))
         self.nbytes = 0
@@ -68,10 +72,10 @@ class _Gathered:
     def _add_keys(self, utterances: list[Utterance]) -> None:
         keys = [each.key for each in utterances]
         longest = self._file.limits.max_key_bytes
-        encoded = list(map(to_bytes, keys))
+        encoded = [key.encode("utf-8", "surrogateescape") for key in keys]
         all_sound = all(keys) and max(map(len, encoded)) <= longest and not _CONTROL.search("".join(keys))
-        for i, each in enumerate(utterances):
-            if not all_sound and (not each.key or len(encoded[i]) > longest or _CONTROL.search(each.key)):
+        for i, each in enumerate(utterances) if not all_sound or any(map(_FAULT, utterances)) else ():
+            if not each.key or len(encoded[i]) > longest or _CONTROL.search(each.key):
                 cause = f"its key is empty, holds a control character, or is past {longest:,} bytes"
                 each.fault = each.fault or cause
                 # A report needs some key for it.
@@ -82,34 +86,38 @@ class _Gathered:
         self._extend(self.keys, encoded)
 
     def _add_sources(self, utterances: list[Utterance]) -> None:
-        names: list[bytes] = []
-        last, number = None, len(self.names) - 1
-        for each in utterances:
-            audio = each.audio
-            if audio != last:
-                last, number = audio, number + 1
-                if isinstance(audio, TarMember):
-                    tar = self.tars.setdefault(audio.tar, len(self.tars))
-                    self.member_table.extend((tar, audio.start, audio.size or 0))
-                    names.append(b"")
-                else:
-                    self.member_table.extend((-1, 0, 0))
-                    names.append(audio.encode())
-            self.source_ids.append(number)
+        audio = [each.audio for each in utterances]
+        is_new = [True, *map(ne, audio[1:], audio)]
+        self.source_ids.frombytes((np.cumsum(is_new) + len(self.names) - 1).astype(np.int32).tobytes())
+        sources = list(compress(audio, is_new))
+        names = [each.encode() if isinstance(each, str) else b"" for each in sources]
+        for number, each in enumerate(sources, len(self.names)) if not all(names) else ():
+            if isinstance(each, TarMember):
+                tar = self.tars.setdefault(each.tar, len(self.tars))
+                self.member_sources.append(number)
+                self.members.extend((tar, each.start, each.size or 0))
+                self.nbytes += 32
         self._extend(self.names, names)
-        self.nbytes += 24 * len(names)
 
     def _add_records(self, utterances: list[Utterance]) -> None:
         nothing = [None] * len(self.has_field)
         fields = []
         for number, values in enumerate(zip(*(each.values or nothing for each in utterances), strict=True)):
             self.has_field[number] |= values.count(None) < len(values)
-            fields.append([ABSENT if value is None else _on_one_line(value) for value in values])
+            fields.append(_cells(values))
         self._extend(self.records, list(map(b"\t".join, zip(*fields, strict=True))))
 
     def _extend(self, column: GrowingStrings, strings: list[bytes]) -> None:
         column.extend(piece := Strings.of(strings))
         self.nbytes += piece.nbytes
+
+
+def _cells(values: Sequence[Any]) -> list[bytes]:
+    if set(map(type, values)) == {str}:  # This is the usual case, and takes a third of the time.
+        cells = to_bytes("\0".join(values)).translate(_LINE_BREAKS).split(b"\0")
+        if len(cells) == len(values):
+            return list(map(bytes.strip, cells))
+    return [ABSENT if value is None else _on_one_line(value) for value in values]
 
 
 def _on_one_line(value: object) -> bytes:
@@ -141,7 +149,8 @@ class ManifestCatalog(ScriptCatalog):
         self._stretches = np.frombuffer(found.stretches, _STRETCH)
         self._tars = list(found.tars)
         self.in_object_store |= any(tar.bucket for tar in self._tars)
-        self._members = np.frombuffer(found.member_table, np.int64).reshape(-1, 3)
+        self._members = np.frombuffer(found.members, np.int64).reshape(-1, 3)
+        self._member_sources = found.member_sources
 
     @property
     def nbytes(self) -> int:
@@ -162,9 +171,9 @@ class ManifestCatalog(ScriptCatalog):
     def source(self, row: int, policy: CachePolicy) -> Source | str:
         if row in self.faults:
             raise DataError(self.faults[row])
-        tar, start, size = self._members[self.columns.source_ids.item(row)].tolist()
-        if tar < 0:
+        if self._name(row):
             return super().source(row, policy)
+        tar, start, size = self._member(row)
         return Slice(f"the member at byte {start} of {self._tars[tar].name}", self._tars[tar], start, size)
 
     def cut(self, row: int, part: Part) -> Cut:
@@ -172,15 +181,15 @@ class ManifestCatalog(ScriptCatalog):
         return Cut(None, part, Stretch(*self._stretches.item(number)) if number >= 0 else None)
 
     def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
-        for tar in np.unique(self._members[self.columns.source_ids[rows], 0]).tolist():
-            if tar >= 0:
-                self._tars[tar].check()
+        is_asked = np.isin(self._member_sources, self.columns.source_ids[rows])
+        for tar in np.unique(self._members[is_asked, 0]).tolist():
+            self._tars[tar].check()
         return super().shapes_hold(rows)
 
     def place(self, row: int) -> str:
         if self.columns.lines.item(row):
             return super().place(row)
-        tar, start, _ = self._members[self.columns.source_ids.item(row)].tolist()
+        tar, start, _ = self._member(row)
         return f"{self._tars[tar].name}, byte {start}"
 
     def located(self, error: KioError, row: int) -> KioError:
@@ -201,3 +210,8 @@ class ManifestCatalog(ScriptCatalog):
                     records[i] += _on_one_line(self.place(row))
         keys = self.columns.keys.take(rows)
         return Batch("wave", keys, [Encoding.BYTES] * len(keys), lengths.tolist(), rates.tolist(), [*records])
+
+    def _member(self, row: int) -> list[int]:
+        return list(
+            self._members[bisect_left(self._member_sources, self.columns.source_ids.item(row))].tolist()
+        )

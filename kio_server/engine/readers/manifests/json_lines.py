@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Generator, Iterator
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,27 +21,32 @@ _Record = TypeVar("_Record")
 MAX_NESTING = 100
 NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_OPENINGS = bytes(set(range(256)) - set(b"[{\n"))
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 
 def numbered_lines(manifest: Input, limits: Limits) -> Generator[tuple[int, bytes], None, None]:
     """The lines that are not blank, each with its number. Raises LimitError for one that is past a limit."""
-    number, longest = 0, limits.max_line_bytes
+    first = 1
     for text in whole_lines(manifest, limits):
-        for line in text.removesuffix(b"\n").split(b"\n"):
-            number += 1
-            if len(line) > longest or line.count(b"{") + line.count(b"[") > MAX_NESTING:
+        text = text.removesuffix(b"\n")
+        lines = text.split(b"\n")
+        openings = text.translate(None, _NOT_OPENINGS).split(b"\n")
+        if max(map(len, lines)) > limits.max_line_bytes or max(map(len, openings)) > MAX_NESTING:
+            for number, line in enumerate(lines, first):
                 try:
                     limits.enforce("max_line_bytes", len(line), "the line")
                     enforce_nesting(line)
                 except LimitError as error:
                     raise located(error, f"{manifest.name}, line {number}") from None
-            if line := line.strip():
-                yield number, line
+        yield from filter(itemgetter(1), enumerate(map(bytes.strip, lines), first))
+        first += len(lines)
 
 
 def enforce_nesting(text: bytes) -> None:
+    if text.count(b"{") + text.count(b"[") <= MAX_NESTING:
+        return
     outside_strings = b"".join(_ESCAPE.sub(b"", text).split(b'"')[::2])
     if _STEPS[np.frombuffer(outside_strings, np.uint8)].cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
         raise LimitError(f"the JSON is nested past the limit of {MAX_NESTING} levels")

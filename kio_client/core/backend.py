@@ -93,7 +93,7 @@ class Detail(IntEnum):
     DECODED = 3
     """Values, with samples in place of compressed audio files. Only the engine takes this."""
     LISTING = 4
-    """What a manifest says of each utterance. Only `scan` takes this; see ListRequest in tables.proto."""
+    """What a manifest says of each utterance. tables.proto has the layout, under ListRequest."""
 
 
 class Rows(NamedTuple):

@@ -6,26 +6,26 @@ The engine reads the manifest. One listing then gives the keys, the durations an
 from __future__ import annotations
 
 import fnmatch
-import hashlib
 import logging
 import re
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import ABSENT, AUDIO_SUFFIXES, BRACES, MICROSECONDS, CorpusView, Detail, FileInfo
-from kio_client.core.batch import Batch, Encoding, Indices, Skipped
+from kio_client.core.backend import AUDIO_SUFFIXES, BRACES, MICROSECONDS, CorpusView, Detail, FileInfo
+from kio_client.core.batch import Batch, Indices, Skipped
 from kio_client.core.errors import DataError, MissingFileError, UsageError
-from kio_client.core.keys import quoted, to_text
 from kio_client.core.options import Options
 from kio_client.core.specifiers import corpus_specifier, is_url, names_table, parse_url
-from kio_client.corpora.field_tables import FieldTable, MemoryTable, StoredTable
+from kio_client.corpora.field_tables import FieldTable, StoredTable, gathered
 from kio_client.corpora.fields import DataDir
-from kio_client.corpora.key_lists import concatenated, locate, selected
+from kio_client.corpora.key_lists import locate, selected
+from kio_client.corpora.manifest_texts import TextColumn
 from kio_client.corpora.screened_audio import UNREADABLE, try_to_measure
-from kio_client.kernels.strings import GrowingStrings, KeyIndex, Strings
+from kio_client.kernels.strings import KeyIndex, Strings
 from kio_client.tables.routing import browse
 
 UNUSABLE = "that cannot be used as they are listed"
@@ -92,13 +92,13 @@ class Manifest(DataDir):
         if field not in self._texts:
             raise MissingFileError(f"no utterance of {self.path} has a member or a JSON key {field!r}")
         column = self._texts[field]
-        rows = np.flatnonzero(self._usable & column.present)
-        if len(rows) < np.count_nonzero(self._usable) and not self._drop:
+        if (self._usable & ~column.present).any() and not self._drop:
             raise DataError(
                 f"{column.first_absent}: the utterance has no {field!r}, though others have. "
                 f'Mend it, leave {field!r} out of `fields`, or pass missing="drop"'
             )
-        table = column.table(self.path, field, self._audio.listed_keys, rows)
+        keys, name = self._audio.listed_keys, f"the {field!r} of {self.path}"
+        table = column.table(name, keys, self._usable & column.present, self._audio.listing_of)
         table.left_out = self._audio.left_out
         return table
 
@@ -114,64 +114,13 @@ def _is_binary(field: str) -> bool:
     return field.rpartition(".")[2] in (*AUDIO_SUFFIXES, "npy")
 
 
-class _TextColumn:
-    """One field of every listed utterance."""
-
-    def __init__(self, is_words: bool) -> None:
-        self._is_words = is_words
-        self._growing = GrowingStrings()
-        self._present = bytearray()
-        self._counts: list[Indices] = []
-        self.first_absent = ""
-
-    def add(self, values: list[bytes], keys: list[bytes], places: list[bytes], faulty: set[bytes]) -> None:
-        if ABSENT in values:
-            self._present += bytes([value != ABSENT for value in values])
-            for value, key, place in zip(values, keys, places, strict=True) if any(places) else ():
-                if value == ABSENT and place and key not in faulty and not self.first_absent:
-                    self.first_absent = f"{to_text(place)}, key {quoted(key)}"
-        else:
-            self._present += b"\1" * len(values)
-        if self._is_words and b"  " in b"\n".join(values):
-            values = [b" ".join(value.split()) for value in values]
-        self._growing.extend(piece := Strings.of(values))
-        if self._is_words:
-            blanks = np.flatnonzero(np.frombuffer(piece.blob, np.uint8) == ord(" ")).searchsorted(piece.ends)
-            self._counts.append(np.diff(blanks, prepend=0) + (np.diff(piece.ends, prepend=0) > 0))
-
-    def finish(self) -> None:
-        self._values = self._growing.finish()
-        del self._growing
-        self.present = np.frombuffer(self._present, np.bool_)
-        self.has_any = bool(self.present.any())
-
-    def table(self, path: str, field: str, keys: Strings, rows: Indices) -> MemoryTable:
-        values = self._values
-        if len(rows) < len(keys):
-            keys, values = selected(keys, rows), selected(values, rows)
-        counts = concatenated(self._counts)[rows] if self._is_words else 1
-        kind = "token_vector" if self._is_words else "token"
-        return _TextTable(f"the {field!r} of {path}", kind, keys, values, counts)
-
-
-class _TextTable(MemoryTable):
-    def __init__(self, name: str, kind: str, keys: Strings, values: Strings, counts: Indices | int) -> None:
-        self.name, self.kind, self.keys, self.data = name, kind, keys, values
-        self._shapes = np.ones((3, len(keys)), np.uint32)
-        self._shapes[0], self._shapes[1] = Encoding.BYTES, counts
-        digest = hashlib.sha256(keys.blob)
-        digest.update(values.blob)
-        digest.update(values.ends.astype("<i8").data)
-        self.content = digest.digest()
-
-
 class _Listing:
     """The batches of `Detail.LISTING`, in columns."""
 
     def __init__(self, fields: Sequence[str], batches: Iterable[Batch], drop: bool) -> None:
-        self.columns = {name: _TextColumn(name == "text") for name in fields}
+        self.columns = {name: TextColumn(name, number) for number, name in enumerate(fields)}
         self.skipped: list[Skipped] = []
-        lengths, rates, pipes, width = [], [], bytearray(), len(fields) + 2
+        seconds, rates, pipes, width = array("d"), array("i"), bytearray(), len(fields) + 2
         for batch in batches:
             if batch.skipped and not drop:
                 error = batch.skipped[0].error
@@ -179,15 +128,14 @@ class _Listing:
             self.skipped += batch.skipped
             if batch.keys:
                 cells, faulty = b"\t".join(batch.data).split(b"\t"), {key for key, _ in batch.skipped}
-                for number, column in enumerate(self.columns.values()):
-                    column.add(cells[number::width], batch.keys, cells[width - 1 :: width], faulty)
+                for column in self.columns.values():
+                    column.add(cells[column.number :: width], batch.keys, cells[width - 1 :: width], faulty)
                 pipes += bytes(map(len, cells[width - 2 :: width]))
-                lengths.append(np.array(batch.rows))
-                rates.append(np.array(batch.cols))
+                seconds.frombytes(np.divide(batch.rows, batch.cols).tobytes())
+                rates.extend(batch.cols)
         for column in self.columns.values():
             column.finish()
-        self.rates = concatenated(rates)
-        self.seconds = concatenated(lengths) / self.rates
+        self.seconds, self.rates = np.frombuffer(seconds), rates
         self.is_pipe = np.frombuffer(pipes, np.bool_)
 
 
@@ -203,11 +151,16 @@ class ManifestAudio(StoredTable):
     def listing(self) -> Iterator[Batch]:
         return self._open().scan(Detail.LISTING)
 
+    def listing_of(self, keys: list[bytes]) -> Batch:
+        return gathered("", self._open().fetch(keys, (), Detail.LISTING))
+
     def take_listing(self, listing: _Listing, drop: bool) -> NDArray[np.bool_]:
         """Notes the durations, and leaves out what cannot be used. Returns which listed keys are left."""
         usable = np.ones(len(self.keys), np.bool_)
-        self._measured = np.full(len(self.keys), -1)
+        self.seconds = listing.seconds
+        """As the manifest gives them, or 0."""
         if drop:
+            self._measured = np.full(len(self.keys), -1)
             for _, error in listing.skipped[:_LOGGED_ERRORS]:
                 logging.getLogger("kio").warning("Dataset: %s", error)
             unusable = Strings.of([key for key, _ in listing.skipped])
@@ -220,9 +173,8 @@ class ManifestAudio(StoredTable):
             self.left_out = {UNUSABLE: unusable, UNREADABLE: selected(self.keys, unreadable)}
         if not usable.all():
             self.keys, self._measured = selected(self.keys, np.flatnonzero(usable)), self._measured[usable]
-        self.seconds = listing.seconds[usable]
-        """As the manifest gives them, or 0."""
-        rate = int(listing.rates[usable.argmax()]) if usable.any() else MICROSECONDS
+            self.seconds = self.seconds[usable]
+        rate = listing.rates[usable.argmax()] if usable.any() else MICROSECONDS
         self.listed_rate = 0 if rate == MICROSECONDS else rate
         """The sample rate of the first utterance, if the manifest gives it."""
         return usable

@@ -69,6 +69,7 @@ class Detail(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DETAIL_VALUES: _ClassVar[Detail]
     DETAIL_SHAPES: _ClassVar[Detail]
     DETAIL_KEYS: _ClassVar[Detail]
+    DETAIL_LISTING: _ClassVar[Detail]
 KIND_UNSPECIFIED: Kind
 KIND_FLOAT_MATRIX: Kind
 KIND_DOUBLE_MATRIX: Kind
@@ -121,6 +122,7 @@ CONTAINER_CORPUS: Container
 DETAIL_VALUES: Detail
 DETAIL_SHAPES: Detail
 DETAIL_KEYS: Detail
+DETAIL_LISTING: Detail
 
 class Corpus(_message.Message):
     __slots__ = ("format", "fields", "member")

@@ -22,7 +22,7 @@ from kio_server.service import listings
 Messages = Generator[Batch | Page | bytes, None, None]
 
 _FILES_IN_A_MESSAGE = 4096
-_DETAILS = {detail.value: detail for detail in (Detail.VALUES, Detail.SHAPES, Detail.KEYS)}
+_DETAILS = {detail.value: detail for detail in (Detail.VALUES, Detail.SHAPES, Detail.KEYS, Detail.LISTING)}
 
 
 def read(site: Site, tables: TableCache, request: pb.ReadRequest) -> Messages:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kio_client.core.backend import Part
 from kio_client.core.batch import Batch, Buffer, Encoding, Skipped
-from kio_client.core.errors import KioError, MissingFileError, located
+from kio_client.core.errors import KioError, MissingFileError, UsageError, located
 from kio_client.core.keys import quoted, to_text
 from kio_client.kernels import Strings
 from kio_server.engine.codecs import Range
@@ -30,6 +30,8 @@ from kio_server.engine.storage.sources import Input, Source
 from kio_server.engine.storage.spools import Spool, Tee
 from kio_server.engine.storage.streams import expanded
 
+LISTED_ROWS = 512
+"""How many utterances of a manifest go into one batch of its listing."""
 ROW_BYTES = 32
 """What an entry takes in a catalog, besides its strings."""
 
@@ -113,6 +115,10 @@ class Catalog(ABC):
     def listed_names(self) -> Iterator[str]:
         """The filenames in its lines."""
         return map(to_text, self.columns.sources)
+
+    def listing(self, rows: NDArray[np.int64]) -> Batch:
+        """What a manifest says of these rows."""
+        raise UsageError(f"{self.origin.name} is no corpus, so it has no listing")
 
     def cut(self, row: int, part: Part) -> Cut:
         """What to keep of the object of an entry that has a range."""

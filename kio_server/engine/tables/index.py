@@ -15,7 +15,7 @@ from kio_client.core.batch import Batch, Encoding
 from kio_client.core.errors import DataError, KioError, MissingKeyError
 from kio_client.core.keys import quoted
 from kio_client.kernels import KeyIndex, Strings
-from kio_server.engine.readers.catalogs import Catalog, Shapes
+from kio_server.engine.readers.catalogs import LISTED_ROWS, Catalog, Shapes
 from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, Selection
 from kio_server.engine.readers.entry_blocks import ReadSize
 from kio_server.engine.readers.objects import Decoder
@@ -150,6 +150,13 @@ class Index:
         return EntryReader(self._site, decoder, self._permissive, CachePolicy.AUDIO, self._read_size)
 
     def _read(self, selections: list[Selection], detail: Detail, done: int) -> BatchesWithProgress:
+        if detail is Detail.LISTING:
+            for catalog, rows, _ in selections:
+                catalog.check()
+                for start in range(0, len(rows), LISTED_ROWS):
+                    done += len(some := rows[start : start + LISTED_ROWS])
+                    yield catalog.listing(some), done
+            return
         decoder = Decoder(self._kind, detail)
         reader = self._reader(decoder)
         for batch in reader.batches(selections):

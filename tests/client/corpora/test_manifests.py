@@ -59,6 +59,19 @@ def test_each_layout_gives_its_samples_and_resumes_on_other_ranks(place, layout)
     assert sorted(seen) == sorted(data.keys())
 
 
+@both
+def test_large_texts_are_fetched_when_they_are_needed(place, monkeypatch):
+    path, pattern = corpora.shar()
+    state = kio.Dataset(path).batches(max_seconds=2).state_dict()
+    monkeypatch.setattr("kio_client.corpora.manifest_texts.HELD_BYTES", 0)
+    monkeypatch.setattr("kio_server.engine.readers.manifests.records.HELD_BYTES", 150)
+    data = pickle.loads(pickle.dumps(kio.Dataset(place.path(path))))
+    assert_whole(data, pattern)
+    (loader := data.batches(max_seconds=2)).load_state_dict(state)
+    for batch in loader:
+        assert [f"a.{words[-1]}" for words in batch["text"]] == list(batch.keys)
+
+
 def test_opening_cuts_reads_no_audio():
     write_lines("cuts.jsonl", map(cut, SAMPLES))
     data = kio.Dataset("cuts.jsonl").filter(max_seconds=0.42)

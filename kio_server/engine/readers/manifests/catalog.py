@@ -22,6 +22,7 @@ from kio_client.core.keys import to_bytes
 from kio_client.kernels.strings import GrowingStrings, Strings
 from kio_server.engine.codecs.kernels import ScriptColumns
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog, StoredShapes
+from kio_server.engine.readers.manifests.records import Records
 from kio_server.engine.readers.manifests.tars import TarMember
 from kio_server.engine.readers.manifests.utterances import CorpusFile, Utterance
 from kio_server.engine.readers.objects import Cut
@@ -41,9 +42,9 @@ _FAULT = attrgetter("fault")
 class _Gathered:
     """The columns while they grow. Consecutive utterances with the same audio share a source."""
 
-    def __init__(self, file: CorpusFile) -> None:
-        self._file = file
-        self.keys, self.records, self.names = GrowingStrings(), GrowingStrings(), GrowingStrings()
+    def __init__(self, file: CorpusFile, records: Records) -> None:
+        self._file, self._records = file, records
+        self.keys, self.names = GrowingStrings(), GrowingStrings()
         self.source_ids, self.stretch_ids, self.lines = array("i"), array("i"), array("i")
         self.seconds, self.rates = array("d"), array("i")
         self.stretches = bytearray()
@@ -105,7 +106,9 @@ class _Gathered:
         for number, values in enumerate(zip(*(each.values or nothing for each in utterances), strict=True)):
             self.has_field[number] |= values.count(None) < len(values)
             fields.append(_cells(values))
-        self._extend(self.records, list(map(b"\t".join, zip(*fields, strict=True))))
+        records = list(map(b"\t".join, zip(*fields, strict=True)))
+        self._records.extend(records)
+        self.nbytes += sum(map(len, records)) + 8 * len(records)
 
     def _extend(self, column: GrowingStrings, strings: list[bytes]) -> None:
         column.extend(piece := Strings.of(strings))
@@ -127,8 +130,11 @@ def _on_one_line(value: object) -> bytes:
 
 
 class ManifestCatalog(ScriptCatalog):
-    def __init__(self, pinned: PinnedFiles, file: CorpusFile, utterances: Iterator[Utterance]) -> None:
-        found = _Gathered(file)
+    def __init__(
+        self, pinned: PinnedFiles, file: CorpusFile, utterances: Iterator[Utterance], records: Records
+    ) -> None:
+        self._records, self._first_record = records, len(records)
+        found = _Gathered(file, records)
         while some := list(islice(utterances, _UTTERANCES_AT_ONCE)):
             found.add(some)
         keys = found.keys.finish()
@@ -144,7 +150,6 @@ class ManifestCatalog(ScriptCatalog):
         )
         super().__init__(pinned, file.input, columns)
         self.faults, self.has_field, self._nbytes = found.faults, found.has_field, found.nbytes
-        self._records = found.records.finish()
         self._seconds, self._rates = np.frombuffer(found.seconds), np.frombuffer(found.rates, np.int32)
         self._stretches = np.frombuffer(found.stretches, _STRETCH)
         self._tars = list(found.tars)
@@ -195,16 +200,16 @@ class ManifestCatalog(ScriptCatalog):
     def located(self, error: KioError, row: int) -> KioError:
         return Catalog.located(self, error, row)
 
-    def listing(self, rows: NDArray[np.int64], absent_fields: int) -> Batch:
-        """The rows as `Detail.LISTING` gives them. `absent_fields` is how many no utterance has."""
+    def listing(self, rows: NDArray[np.int64], absent_fields: int | None = None) -> Batch:
+        """The rows as `Detail.LISTING` gives them. Places need `absent_fields`: how many none has."""
         rates = np.where(self._rates[rows] > 0, self._rates[rows], MICROSECONDS)
         lengths = (self._seconds[rows] * rates + 0.50000001).astype(np.int64)
         names = self.columns.sources.take(self.columns.source_ids[rows])
         records = [
             record + (b"\t|\t" if name[-1:] == b"|" else b"\t\t")
-            for record, name in zip(self._records.take(rows), names, strict=True)
+            for record, name in zip(self._records.take(rows + self._first_record), names, strict=True)
         ]
-        if b"".join(records).count(ABSENT) > absent_fields * len(records):
+        if absent_fields is not None and b"".join(records).count(ABSENT) > absent_fields * len(records):
             for i, row in enumerate(rows.tolist()):
                 if records[i].count(ABSENT) > absent_fields:
                     records[i] += _on_one_line(self.place(row))

@@ -13,16 +13,16 @@ from kio_client.core.backend import CorpusView
 from kio_client.core.batch import Batch, Skipped
 from kio_client.core.errors import DataError, KioError, MissingFileError, UsageError
 from kio_client.core.keys import to_bytes
+from kio_server.engine.readers.catalogs import LISTED_ROWS
 from kio_server.engine.readers.manifests.catalog import ManifestCatalog
 from kio_server.engine.readers.manifests.formats import is_tar, reader_of
+from kio_server.engine.readers.manifests.records import Records
 from kio_server.engine.readers.manifests.tars import Tar, TarContents
 from kio_server.engine.readers.manifests.utterances import CorpusFile
 from kio_server.engine.storage.pinned_files import PinnedFiles
 from kio_server.engine.storage.sources import Input, Source
 
 _Stored = TypeVar("_Stored")
-
-_LISTED_AT_ONCE = 512
 
 
 class StoredCorpus(msgspec.Struct):
@@ -74,14 +74,14 @@ class CorpusReader:
 
     def _read(self) -> list[ManifestCatalog]:
         catalogs, size, has_manifests = [], 0, bool(self.manifests)
+        records = Records()
         for source in self.own:
             file = CorpusFile(
                 source, self._view, self._limits, self._own_tar, partial(self._listed_tar, source)
             )
             is_companion = has_manifests and is_tar(source.name)
-            catalogs.append(
-                ManifestCatalog(self._files, file, iter(()) if is_companion else reader_of(file)(file))
-            )
+            utterances = iter(()) if is_companion else reader_of(file)(file)
+            catalogs.append(ManifestCatalog(self._files, file, utterances, records))
             size += catalogs[-1].nbytes
             self._limits.enforce(
                 "max_index_bytes", size, f"the index of {source.name} and the files before it"
@@ -104,8 +104,8 @@ class CorpusReader:
         first = 0
         for catalog in self._catalogs:
             catalog.check()
-            for start in range(max(done - first, 0), len(catalog), _LISTED_AT_ONCE):
-                rows = range(start, min(start + _LISTED_AT_ONCE, len(catalog)))
+            for start in range(max(done - first, 0), len(catalog), LISTED_ROWS):
+                rows = range(start, min(start + LISTED_ROWS, len(catalog)))
                 batch = catalog.listing(np.arange(rows.start, rows.stop), absent)
                 for row in rows if catalog.faults or repeats else ():
                     fault = catalog.faults.get(row)

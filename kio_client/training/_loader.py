@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 from kio_client.core.cancellation import abandoned
 from kio_client.core.errors import UsageError
 from kio_client.core.traffic import TRAFFIC_COUNTS
-from kio_client.training._batch_maker import BatchMaker as BatchMaker
-from kio_client.training._batch_maker import SkipCounter
+from kio_client.training._batch_maker import BatchMaker, SkipCounter
 from kio_client.training._minibatch import Minibatch
 from kio_client.training._schedule import Pass, Schedule
 

@@ -19,6 +19,7 @@ from benchmarks.contenders.batches import (
     Training,
     WithSlowReplica,
 )
+from benchmarks.contenders.cached import cached_epoch
 from benchmarks.contenders.crowds import KEYS_PER_CALL, Crowd
 from benchmarks.contenders.kaldiio_calls import kaldiio_workloads
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
@@ -155,6 +156,7 @@ def _remote(data: Data) -> Iterator[Workload]:
 
     title = f"Shuffled padded batches of {table.count:,} compressed utterances"
     yield Workload("batches", title, _speed(5), Batches(table), [LibraryBatches(table)])
+    yield cached_epoch(table)
 
     for name, table, what, target in [
         ("vectors", data.vectors, "256-d vectors", 3),

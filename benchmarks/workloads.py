@@ -28,6 +28,7 @@ from benchmarks.contenders.opening import Opening
 from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
 from benchmarks.contenders.writes import ClassWrite, Create, KaldiioWrite
 from benchmarks.corpus_workloads import corpus_section
+from benchmarks.saving import saving_section
 from benchmarks.startup import startup_section
 from benchmarks.tables import LongScript, Source, Table, WavTable
 from benchmarks.workload import Figure, Section, Workload
@@ -117,6 +118,7 @@ def sections(data: Data) -> list[Section]:
             list(_kaldiio(data)),
         ),
         startup_section(data.table, data.compressed),
+        saving_section(data.table),
         Section("growth", "Growth", "The peer is kio on a tenth of the entries.", list(_growth(data))),
         Section(
             "clients",

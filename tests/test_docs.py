@@ -33,7 +33,8 @@ def redirected(code, address):
 
 def with_examples():
     for page in filter(examples, PAGES):
-        yield pytest.param(page, id=page.name, marks=[pytest.mark.heavy] * ("adapters" in examples(page)))
+        is_heavy = any(sign in examples(page) for sign in ("adapters", "import ray"))
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.heavy] * is_heavy)
 
 
 def cut_of(path):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from kio_client.core.backend import FileInfo
+from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, MissingFileError, UsageError
+from kio_client.core.keys import to_text
 from kio_client.core.kinds import kind_named
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike, as_text
@@ -30,6 +32,8 @@ _KINDS = {
 SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
 _HELD_TEXT_BYTES = 64 << 20
 USUAL_FRAME_RATE = 100.0
+KINDS_FILE, KINDS_HEADER = "kio_kinds", (b"@version", b"1")
+"""After its header, this file of a saved dir has lines FILE KIND, since not every table's bytes tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,15 @@ def open_field(name: str, field: Field, options: Options | None) -> list[FieldTa
     in_memory = bool(kind) and kind_named(kind).rank == 0
     open_one = MemoryTable.read if in_memory else StoredTable
     return [open_one(spec, kind, options) for spec in names(field.spec, f"an rspecifier for {name!r}")]
+
+
+def kinds_in(folder: str, tokens: Iterable[Batch]) -> dict[str, str]:
+    """What the folder's KINDS_FILE says, once it is read as a table of tokens."""
+    table = gathered("", tokens)
+    lines = list(zip(table.keys, map(bytes, table.data), strict=True))
+    if lines[:1] != [KINDS_HEADER]:
+        raise DataError(f"{folder}/{KINDS_FILE} is damaged, or was written by a newer kio")
+    return {to_text(file): to_text(kind) for file, kind in lines[1:]}
 
 
 class DataDir:
@@ -90,6 +103,13 @@ class DataDir:
                 return 1 / shift
         raise DataError(f"{self.path}/frame_shift must hold one number of seconds, such as 0.01")
 
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """By file name, the kinds that KINDS_FILE gives."""
+        if KINDS_FILE not in self:
+            return {}
+        return kinds_in(self.path, read_batches([self.spec(KINDS_FILE)], "token", self._options))
+
     def usual_fields(self) -> list[str]:
         main = "wav" if "feats.scp" not in self and "wav.scp" in self else "feats"
         return [main, *(name for name in ("text", "utt2spk") if name in self)]
@@ -101,13 +121,16 @@ class DataDir:
         if field == "wav" and "wav.scp" in self:
             return self._open_audio()
         if field not in _KINDS and f"{field}.scp" in self:
-            return StoredTable(self.spec(f"{field}.scp"), SCRIPT_KINDS.get(field, ""), self._options)
+            kind = SCRIPT_KINDS.get(field) or self.kinds.get(f"{field}.scp", "")
+            return StoredTable(self.spec(f"{field}.scp"), kind, self._options)
         if field in SCRIPT_KINDS or field not in self:
             files = [field] if field in _KINDS else [f"{field}.scp", *[field] * (field not in SCRIPT_KINDS)]
             raise MissingFileError(
                 f"{self.path} has no {' or '.join(files)}. Its files are: {', '.join(self._sizes) or 'none'}"
             )
-        kind = _KINDS.get(field, "token" if field.startswith("utt2") else "token_vector")
+        kind = _KINDS.get(field) or self.kinds.get(
+            field, "token" if field.startswith("utt2") else "token_vector"
+        )
         if kind == "token_vector" and self._sizes[field] > _HELD_TEXT_BYTES:
             return StoredTable(self.spec(field), kind, self._options)
         return MemoryTable.read(self.spec(field), kind, self._options, is_file=True)

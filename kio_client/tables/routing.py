@@ -90,6 +90,11 @@ def object_sink(path: PathLike, kind: str, text: bool, options: Options | None) 
     return backend.create(Target(kind, object=name, text=text))
 
 
+def folder_sink(path: PathLike, overwrite: bool, options: Options | None) -> Sink:
+    backend, name = _route(as_text(path), options)
+    return backend.create(Target("", folder=name, overwrite=overwrite))
+
+
 @cache
 def open_files() -> OpenFiles:
     """The engine's functions for files that the caller has opened."""

@@ -24,7 +24,6 @@ from kio_client.corpora.schema import Schema
 from kio_client.corpora.transcripts import check_encoding
 from kio_client.tables.cache.disk_cache import CacheFolder, with_cache
 from kio_client.training._audio_source import AudioSource, StretchSource
-from kio_client.training._batchable import Batchable
 from kio_client.training._chain import StageChain
 from kio_client.training._length_checks import (
     Predicate,
@@ -37,6 +36,7 @@ from kio_client.training._length_checks import (
 )
 from kio_client.training._operands import OperandTable, Scope, scope_of
 from kio_client.training._planning.planner import Member
+from kio_client.training._saving.saveable import Saveable
 from kio_client.training._stages.arithmetic import cmvn, transform, with_settings
 from kio_client.training._stages.audio import Mono, PadTo, Resample, UnitScale, checked_factors, checked_rate
 from kio_client.training._stages.augmentation import AddNoise, Reverb, Volume
@@ -64,7 +64,7 @@ Tables = Mapping[str, Specs | Field]
 _ITERATION_KEYS = 64
 
 
-class Dataset(Batchable):
+class Dataset(Saveable):
     """Utterances with named fields: a picklable map-style dataset, and the source of training batches.
 
     `source` is a Kaldi data dir, a list of them on any nodes, or `{name: rspecifier or Field}`. `fields`
@@ -318,7 +318,7 @@ class Dataset(Batchable):
 
     def cmvn(
         self,
-        stats: Specs | NDArray[Any] | None = None,
+        stats: Specs | NDArray[Any] | Mapping[str, NDArray[Any]] | None = None,
         *,
         by: Scope | None = None,
         norm_vars: bool = False,
@@ -327,8 +327,9 @@ class Dataset(Batchable):
     ) -> Dataset:
         """`apply-cmvn`; by default by speaker, with the data dir's utt2spk and cmvn.scp.
 
-        `stats` is a table, or for global statistics an array or a matrix file. `by="global"` sums a table.
-        `by="utterance"` looks statistics up by key, or without `stats` computes them from each utterance.
+        `stats` is a table or a dict; or for global statistics an array, a matrix file or WeNet's JSON file.
+        `by="global"` sums a table. `by="utterance"` looks statistics up by key, or without `stats` computes
+        them from each utterance.
         """
         table = OperandTable("cmvn", stats, "double_matrix", scope_of(stats, by), utt2spk)
         return self._then(cmvn(self._schema, self._chain.corpus, field, table, norm_vars))

@@ -16,13 +16,14 @@ from kio_server.cli.health import health
 from kio_server.cli.index import index
 from kio_server.cli.info import info
 from kio_server.cli.ls import ls
+from kio_server.cli.saving.commands import features, pack
 from kio_server.cli.serve import serve
 from kio_server.cli.show import show
 from kio_server.cli.verify import verify
 
 
 @click.group(
-    commands=[serve, ls, info, show, verify, index, copy, cache, health, demo],
+    commands=[serve, ls, info, show, verify, index, copy, pack, features, cache, health, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message=f"kio %(version)s (kernels: {kernels.IMPLEMENTATION})")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import sys
 from contextlib import ExitStack, closing
 
 import click
@@ -55,8 +53,7 @@ def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | Non
     claim = route_target(spec, None)
     sink: Sink | None = None
     warned = False
-    # A scheduler ends a job with SIGTERM, which would leave the unfinished files on the disk.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    terminal.exit_on_sigterm()
     with ExitStack() as stack:
         bar = stack.enter_context(terminal.progress("copying"))
         for batch in stack.enter_context(closing(_batches(rspecifier, kind or "", keep_audio))):

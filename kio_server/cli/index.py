@@ -11,13 +11,15 @@ from typing import cast
 import click
 from tqdm import tqdm
 
-from kio_client.core.backend import TableRef
+from kio_client.core.backend import Batches, Detail, TableRef
 from kio_client.core.errors import KioError, UsageError, naming
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
+from kio_client.corpora.fields import SCRIPT_KINDS
 from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, settings, terminal
 from kio_server.cli.verify.data_dirs import tables_in
+from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites import buckets
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.confinement import is_under
@@ -25,6 +27,7 @@ from kio_server.engine.storage.sites.local import LocalSite
 from kio_server.engine.storage.sites.object_names import is_object, prefix_of, split
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.index_builder import build_index
+from kio_server.engine.tables.pinned_table import PinnedTable
 from kio_server.engine.tables.stored_index import index_path
 from kio_server.engine.writers.wxfilenames import open_output
 
@@ -91,11 +94,16 @@ def index(
 
 def _index_data_dir(site: Site, folder: str, output: str | None) -> None:
     """A table that cannot be indexed does not keep the others from it."""
+
+    def read_tokens(path: str) -> Batches:
+        return PinnedTable(site, TableRef("ark", path, "token"), PipeCache(site.limits)).stream(Detail.VALUES)
+
     failed = False
-    for table in tables_in(folder, site.browse):
+    for table in tables_in(folder, site.browse, read_tokens):
         try:
-            # A script's kind is detected, so that its shapes also serve readers that name no kind.
-            _index_table(site, table.spec, "" if table.name.endswith(".scp") else table.kind, output)
+            # The kind of a usual script is detected, so that its shapes also serve readers that name no kind.
+            is_usual = table.name.removesuffix(".scp") in SCRIPT_KINDS
+            _index_table(site, table.spec, "" if is_usual else table.kind, output)
         except KioError as error:
             terminal.complain(f"{table.spec} is not indexed: {error}")
             failed = True

@@ -12,16 +12,24 @@ from kio_client.tables.lookup import shapes_of
 from kio_client.tables.reading import log_skipped
 from kio_client.tables.routing import browse, read_batches
 from kio_server.cli import corpora, terminal
+from kio_server.cli.saving.file_lists import needed_files
 
 
 @click.command()
 @click.argument("url")
 @click.option("--shapes", is_flag=True, help="With an rspecifier: give each value's shape too.")
 @click.option("--keys", is_flag=True, help="List the utterances of a manifest, a Shar folder or tars.")
+@click.option("--files", is_flag=True, help="List the files that a table or a corpus needs, for rsync.")
 @terminal.kind_option
 @corpora.format_option
-def ls(url: str, shapes: bool, keys: bool, kind: str | None, format: str | None) -> None:
+def ls(url: str, shapes: bool, keys: bool, files: bool, kind: str | None, format: str | None) -> None:
     """List a folder or a glob, or the keys of a table if URL is an rspecifier."""
+    if files:
+        if keys or shapes or kind:
+            raise UsageError("--files lists files and not entries, so it takes no --keys, --shapes or --kind")
+        for path in needed_files(url, format):
+            terminal.show(path)
+        return
     if keys or shapes or format or (BRACES.search(url) and not is_specifier(url)):
         if spec := corpora.corpus_spec(url, format):
             url, kind = spec, kind or "wave"

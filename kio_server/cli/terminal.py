@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import sys
 from typing import NoReturn, TextIO
 
@@ -58,6 +59,11 @@ def _give_up(stream: TextIO, error: OSError) -> NoReturn:
 def complain(message: str) -> None:
     for line in f"kio: {message}".split("\n"):
         show(line, sys.stderr)
+
+
+def exit_on_sigterm() -> None:
+    """A scheduler ends a job with SIGTERM, which would otherwise leave unfinished files on the disk."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 class Warnings(logging.Handler):

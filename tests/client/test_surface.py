@@ -49,7 +49,7 @@ MEMBERS = {
     kio.Dataset: "batches fields filter keys lengths map set_epoch split subset "
     + "add_noise encode labels reverb spec_augment symbols tokenize volume "
     + "fbank mfcc mono pad_to resample speed unit_scale "
-    "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
+    "cmvn compute_cmvn crop deltas save select_voiced sliding_cmvn splice subsample transform",
     aio.Reader: "aclose close",
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",
@@ -57,7 +57,7 @@ MEMBERS = {
     training.Minibatch: "as_dict keys fields lengths sample_rates sources skipped",
     training.Mixture: "batches counts datasets fields filter map labels symbols encode tokenize "
     + "add_noise fbank mfcc mono pad_to resample reverb spec_augment speed unit_scale volume "
-    + "cmvn crop deltas select_voiced sliding_cmvn splice subsample transform",
+    + "cmvn compute_cmvn crop deltas save select_voiced sliding_cmvn splice subsample transform",
     training.Report: "kept dropped problems hints",
     training.Problem: "reason count examples",
     kio.SequentialInt32Reader: "close done free_current is_open key next open value",

@@ -11,11 +11,11 @@ from typing import Any, Concatenate, ParamSpec
 
 from kio_client.core.arguments import described, real, whole
 from kio_client.core.errors import KioError, UsageError, located
-from kio_client.training._batchable import Batchable
 from kio_client.training._dataset import Dataset
 from kio_client.training._mixtures.fit import check_members_fit
 from kio_client.training._planning.planner import Member
 from kio_client.training._planning.shares import MAX_SIZE, apportion
+from kio_client.training._saving.saveable import Saveable
 from kio_client.training._stages.labels import values_in_advance
 from kio_client.training._vocabulary import SymbolSource, Unit, make_symbols, numbered
 
@@ -74,7 +74,7 @@ def _on_each(
     return on_each
 
 
-class Mixture(Batchable):
+class Mixture(Saveable):
     """Datasets with a share of each epoch. `kio.mix` makes one.
 
     It has the transforms of a Dataset, which apply to all of its datasets, and `batches`.

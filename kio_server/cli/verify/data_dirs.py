@@ -10,10 +10,10 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import FileInfo, Segment
+from kio_client.core.backend import Batches, FileInfo, Segment
 from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client.core.keys import is_utf8, quoted, to_text
-from kio_client.corpora.fields import SCRIPT_KINDS
+from kio_client.corpora.fields import KINDS_FILE, SCRIPT_KINDS, kinds_in
 from kio_client.corpora.lengths import DURATION_SLACK
 from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse, read_batches
@@ -21,15 +21,17 @@ from kio_client.training import Dataset
 from kio_server.cli.verify.problems import Defect, Defects
 from kio_server.cli.verify.table_checks import CHANNELS, KeyList, TableCheck
 from kio_server.engine import codecs
+from kio_server.engine.writers.folders import KALDI_LISTS
 
 _SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
-_LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
 _SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
 
 
 def tables_in(
-    folder: str, list_files: Callable[[str], list[FileInfo]] = lambda path: browse(path, None)
+    folder: str,
+    list_files: Callable[[str], list[FileInfo]] = lambda path: browse(path, None),
+    read_tokens: Callable[[str], Batches] = lambda path: read_batches([f"ark:{path}"], "token", None),
 ) -> list[TableCheck]:
     """Raises MissingFileError if it has none, and UsageError if it is a file."""
     files = list_files(folder)
@@ -45,15 +47,17 @@ def tables_in(
             if len(files) == 1 and posixpath.basename(files[0].name) == posixpath.basename(folder):
                 raise UsageError(f"{folder} is a file. To verify it, put ark: or scp: in front") from None
     scripts = [name for name in sorted(names) if name.endswith(".scp")]
+    kinds = kinds_in(folder, read_tokens(f"{folder}/{KINDS_FILE}")) if KINDS_FILE in names else {}
+    kinds |= _SCRIPTS
     tables = [
-        TableCheck(name, f"scp:{folder}/{name}", _SCRIPTS.get(name, ""), has_segments="segments" in names)
+        TableCheck(name, f"scp:{folder}/{name}", kinds.get(name, ""), has_segments="segments" in names)
         for name in scripts
     ]
     # As lines of any tokens, so that a malformed line does not hide the ones after it.
     tables += [
         TableCheck(name, f"ark:{folder}/{name}", "token_vector")
         for name in sorted(names)
-        if _LISTS.fullmatch(name)
+        if KALDI_LISTS.fullmatch(name)
     ]
     if not tables:
         raise MissingFileError(f"{folder} is no data dir: it has none of {', '.join(_USUAL)}")

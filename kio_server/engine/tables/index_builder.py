@@ -55,8 +55,7 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
     catalogs = index.catalogs
     shapes = _read_shapes(site, catalogs, index.kind(), progress)
 
-    named = ((catalog.origin, name) for catalog in catalogs for name in catalog.listed_names())
-    lines = dict.fromkeys([*named, *files.listed])  # Only the latter has the tars that a list names.
+    lines = _listed_names(table)
     found = overlapped(lambda line: list(_files_of(files, *line)), lines, after=_has_object)
     listed = {file.name: file for some in found for file in some}
     sums = _read_sums([*own, *listed.values()], progress)
@@ -78,6 +77,23 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
         corpus=corpus.stored() if corpus else None,
     )
     return index_format.encode(stored)
+
+
+def files_read(site: Site, ref: TableRef) -> Iterator[Source]:
+    """The table's own files, and those that its scripts name. Raises if one of them is missing."""
+    table = PinnedTable(site, ref, PipeCache(site.limits))
+    for file in table.files.own:
+        if file.source is None:
+            raise UsageError(f"{ref.path or '-'} is a pipe or a stream, so its files are not known")
+        yield file.source
+    for script, name in _listed_names(table) if ref.container == "scp" else ():
+        yield from _files_of(table.files, script, name)
+
+
+def _listed_names(table: PinnedTable) -> list[tuple[Input, str]]:
+    """Each name in the table's scripts, once, with its script. Only `listed` has the tars of a list."""
+    named = [(catalog.origin, name) for catalog in table.index().catalogs for name in catalog.listed_names()]
+    return list(dict.fromkeys([*named, *table.files.listed]))
 
 
 def _read_shapes(site: Site, catalogs: list[Catalog], kind: str, progress: Progress) -> StoredShapes:
@@ -132,7 +148,7 @@ def _files_of(files: PinnedFiles, script: Input, name: str) -> Iterator[Source]:
         return
     if path := _file_read_for(name, decodes=True):
         if not (file := files.find(script, Filename(path))):
-            raise UsageError(f"{script.name} cannot be indexed: {path} is no regular file")
+            raise UsageError(f"{script.name} names {path}, which is no regular file")
         yield file
         return
     for word in arguments_of(parse_listed(name).command):

@@ -1,4 +1,4 @@
-"""A whole data dir: text files, scripts with their archives, and a stored index for each table.
+"""A whole data dir: text files, scripts with their archives, and the indexes that `kio index` would store.
 
 A script names its archives with no folder, so that the data dir can be moved. Readers try such a name in the
 working directory or the served root first. So it includes a hash of the archives, as in feats.1.HASH.ark, and
@@ -28,6 +28,8 @@ from kio_server.engine.writers.layouts import Layout
 from kio_server.engine.writers.outputs import write_all
 from kio_server.engine.writers.staged_folder import StagedFolder
 
+KALDI_LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
+"""The text files of a data dir that are verified and indexed."""
 _NAME = re.compile(r"\w[\w.+-]{0,49}(?<!\.ark)(?<!\.gz)")
 _MOST_TABLES = 64
 """Each table holds up to two descriptors."""
@@ -152,9 +154,10 @@ class DataFolder(Layout):
             hidden = ServedSite(self._folder.hidden_path, limits=self._site.limits)
             for name, table in self._tables.items():
                 table.finish()
-                with closing(self._folder.create(index_path(name))) as file:
-                    write_all(file.number, [table.index(hidden)])
-                    sync(file)
+                if name.endswith(".scp") or KALDI_LISTS.fullmatch(name):
+                    with closing(self._folder.create(index_path(name))) as file:
+                        write_all(file.number, [table.index(hidden)])
+                        sync(file)
             self._folder.publish()
 
     def close(self) -> None:

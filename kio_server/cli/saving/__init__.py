@@ -1,0 +1,1 @@
+"""The commands that write or copy a whole corpus."""

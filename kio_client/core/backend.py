@@ -37,7 +37,7 @@ FORMATS = ("lhotse", "nemo", "wenet", "webdataset")
 AUDIO_SUFFIXES = frozenset(
     ["aif", "aiff", "au", "flac", "m4a", "mp3", "oga", "ogg", "opus", "sph", "w64", "wav", "webm", "wma"]
 )
-BRACES = re.compile(r"(?:\{|_OP_)([0-9]+\.\.[0-9]+|[^{},]*(?:,[^{},]*)+)(?:\}|_CL_)")
+BRACES = re.compile(r"(?:\{|_OP_)([0-9]+\.\.[0-9]+|[^{},]*?(?:,[^{},]*?)+)(?:\}|_CL_)")
 """`{000..123}` or `{a,b}` in the path of a corpus, with what stands between the braces as its group."""
 ABSENT, MICROSECONDS = b"\r", 1_000_000
 """In a listing: a value that the utterance lacks, and the unit of a duration that has no sample rate."""

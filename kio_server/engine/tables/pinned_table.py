@@ -189,6 +189,11 @@ class PinnedTable:
     def stream(self, detail: Detail, cursor: bytes = b"") -> Batches:
         """Every entry, with no index unless the table is a corpus."""
         if self.corpus:
+            # Keys alone would not show a bad line, whose row has a made-up key.
+            if detail is Detail.KEYS and not self.ref.permissive:
+                for catalog in self.index().catalogs:
+                    for row, fault in catalog.faults.items():
+                        raise catalog.located(DataError(fault), row)
             yield from self.scan(detail, cursor)
             return
         decoder = Decoder(self.ref.kind, detail)

@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 import kio_client as kio
+from kio_client.core.backend import Segment
+from kio_client.tables.routing import open_table
+from kio_client.values.unpacking import unpack
 from tests.support import corpora
 from tests.support.corpora import (
     RATE,
@@ -116,6 +119,14 @@ def test_speed_and_resampling_are_applied(place):
     assert wave.sample_freq == 16000
     assert np.abs(samples_of(wave)[0] - expected)[200:-200].max() < 10
     assert samples_of(data.crop(100)[0]["wav"]).tobytes() in samples_of(wave).tobytes()
+
+
+def test_a_segment_counts_from_the_start_of_its_cut():
+    corpora.write_waves()
+    write_lines("cuts.jsonl", [cut("u11", start=0.2, duration=0.5)])
+    [batch] = open_table("scp,corpus:cuts.jsonl", "wave", None).fetch([b"u11"], [Segment(0.1, 0.2)])
+    [wave] = unpack(batch, cast=True)
+    assert np.array_equal(samples_of(wave), [SAMPLES["u11"][2400:3200]])
 
 
 def with_transform(name):

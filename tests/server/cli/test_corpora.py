@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -55,6 +56,8 @@ def test_verify_lists_every_problem_of_a_manifest(place):
         cut("u0"),
     ]
     corpora.write_lines("cuts.jsonl", lines)
+    with pytest.raises(kio.DataError, match=r"line 2, .*not JSON"):
+        run("ls", "--keys", place.path("cuts.jsonl"))
     problems = json.loads(run("verify", place.path("cuts.jsonl"), "--json", status=1))["problems"]
     found = [(each["type"], each["message"].partition("cuts.jsonl, line ")[2][0]) for each in problems]
     assert found == [
@@ -64,6 +67,22 @@ def test_verify_lists_every_problem_of_a_manifest(place):
         ("mismatch", "4"),
         ("missing", "5"),
     ]
+
+
+def test_corpora_in_an_object_store(s3, serve):
+    corpora_here = [corpora.shar(), corpora.nemo_tarred(), corpora.wenet_shards()]
+    s3.upload(".")
+    url = serve(s3.url).url
+    for path, pattern in corpora_here:
+        index(f"{s3.url}/{path}")
+        s3.proxy.reset()
+        data = kio.Dataset(f"{url}/{path}")
+        # NeMo lists no sample rate, so the header of one member is read.
+        assert s3.proxy.count("GET", ".tar") <= 2 * ("manifest" in path)
+        [batch] = data.batches(batch_size=12)
+        for key, samples in SAMPLES.items():
+            row = list(batch.keys).index(pattern.format(key))
+            assert np.array_equal(batch["wav"][row].reshape(-1)[: batch.lengths["wav"][row]], samples)
 
 
 def test_sums_cover_the_members_of_tars():

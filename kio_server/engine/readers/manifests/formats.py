@@ -31,6 +31,7 @@ _MANIFESTS: dict[str, tuple[set[str], Reader]] = {
 _TARS: dict[str, Reader] = {"": webdataset.read, "webdataset": webdataset.read, "wenet": wenet.read_tar}
 _TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)\Z")
 _RANGE = re.compile(r"([0-9]{1,18})\.\.([0-9]{1,18})")
+_LONGEST_PATH = 4096
 MAX_NAMES = 100_000
 """How many names the braces of one path may stand for."""
 
@@ -108,11 +109,13 @@ def _keys(line: bytes) -> set[str]:
 
 def _without_braces(path: str) -> list[str]:
     """Expands `{000..123}` and `{a,b}` as a shell does. NeMo writes _OP_ and _CL_ for the braces."""
+    if len(path) > _LONGEST_PATH:
+        raise UsageError(f"{path[:100]!r} is no path: it is too long")
     pieces = BRACES.split(path)
     texts, ranges = pieces[::2], [_RANGE.fullmatch(inside) for inside in pieces[1::2]]
     sizes = (abs(int(each[2]) - int(each[1])) + 1 for each in ranges if each)
-    if prod(sizes) * prod(inside.count(",") + 1 for inside in pieces[1::2]) > MAX_NAMES or len(path) > 4096:
-        raise LimitError(f"{path[:200]} is past the limit of {MAX_NAMES:,} names, or of 4,096 characters")
+    if prod(sizes) * prod(inside.count(",") + 1 for inside in pieces[1::2]) > MAX_NAMES:
+        raise LimitError(f"{path[:200]} is past the limit of {MAX_NAMES:,} names")
     names = texts[:1]
     for inside, numbers, text in zip(pieces[1::2], ranges, texts[1:], strict=True):
         choices = _numbers(numbers[1], numbers[2]) if numbers else inside.split(",")

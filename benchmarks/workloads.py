@@ -15,6 +15,7 @@ from benchmarks.contenders.batches import (
     Argsort,
     Batches,
     LibraryBatches,
+    MixturePlanning,
     Planning,
     Training,
     WithSlowReplica,
@@ -228,6 +229,8 @@ def _local(data: Data) -> Iterator[Workload]:
     yield Workload("plan", title, [Figure("seconds", "s", "cost", 3)], Planning(count), [Argsort(count)])
     figures = [Figure("peak_bytes_each", "B", target=100, title="peak memory for each")]
     yield Workload("plan-memory", title, figures, Planning(count), first_pass=True)
+    figures, single = [Figure("seconds", "s", "cost", 2)], MixturePlanning(count, "one corpus", corpora=1)
+    yield Workload("plan-mixture", f"{title} from 100 corpora", figures, MixturePlanning(count), [single])
 
 
 def _classes(data: Data) -> Iterator[Workload]:

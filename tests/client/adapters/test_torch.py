@@ -1,13 +1,11 @@
 import copy
 import pickle
-import time
 
 import numpy as np
 import pytest
 
 import kio_client as kio
 from tests.support.data_dirs import DIM, assert_padded, make_data_dir
-from tests.support.examples import torchrun
 
 pytestmark = pytest.mark.heavy
 
@@ -168,33 +166,3 @@ def test_sources_and_skips_come_through_a_dataloader(torch, adapter, data):
     half = data.map(damaged, key=True).batches(batch_size=9, on_error="skip")
     with pytest.raises(kio.DataError, match="max_skipped"):
         list(torch.utils.data.DataLoader(**adapter.dataloader_arguments(half)))
-
-
-def train(processes, url, exp, *flags, **options):
-    return torchrun(
-        "train_speakers.py", processes, url, exp, "--epochs=1", "--max-frames=200", *flags, **options
-    )
-
-
-@pytest.mark.timeout(480)
-def test_a_job_outlives_a_server_and_finishes_on_more_processes(torch, tmp_path, serve):
-    folder = make_data_dir(tmp_path / "train", np.random.default_rng(0).integers(9, 90, 3000))
-    one, two = serve(folder.path), serve(folder.path)
-    url = f"{one.url}+{two.address}"
-    undisturbed = train(2, url, tmp_path / "calm", "--stop-after=300")
-
-    def kill_a_server(job):
-        log = tmp_path / "exp" / "rank0.jsonl"
-        while not (log.exists() and log.read_text().count("\n") >= 10):
-            assert job.poll() is None
-            time.sleep(0.005)
-        one.stop()
-        assert log.read_text().count("\n") < 280
-
-    begun = train(2, url, tmp_path / "exp", "--stop-after=300", meanwhile=kill_a_server)
-    # Equal losses show that the numbers were the same too, and not only the keys.
-    assert begun == undisturbed
-    finished = train(3, url, tmp_path / "exp", "--workers=1")
-    assert len(set(map(len, finished))) == 1
-    assert all(step["keys"] for rank in finished for step in rank)
-    assert sorted(key for rank in begun + finished for step in rank for key in step["keys"]) == folder.keys

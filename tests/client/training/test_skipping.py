@@ -76,3 +76,19 @@ def test_faults_of_a_function_or_of_a_whole_batch_are_not_skipped(root, train):
     rates = make_audio_dir(root / "rates", {"a": noise(8000, 0.1), "b": noise(16000, 0.1)})
     with pytest.raises(kio.DataError, match="one sample rate"):
         list(kio.Dataset(rates).batches(**settings))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_mixture_skips_in_workers_as_it_does_in_threads(damaged, serve, caplog, start):
+    from kio_client.adapters.torch import TorchLoader
+
+    datasets = [kio.Dataset(serve(damaged).url).volume(0.5, 1), kio.Dataset(damaged).subset([0, 1])]
+    mixture = kio.mix(datasets, [2, 1], size=30)
+    settings = {"batch_size": 4, "on_error": "skip", "max_skipped": 0.1}
+    loader = TorchLoader(mixture.batches(**settings), num_workers=1, multiprocessing_context=start)
+    batches = list(loader)
+    assert loader.stats()["skipped"] == caplog.text.count("skipped '") == 3
+    for batch, expected in zip(batches, mixture.batches(**settings), strict=True):
+        assert (batch.keys, batch.sources.tolist()) == (expected.keys, expected.sources.tolist())
+        np.testing.assert_array_equal(batch["wav"], expected["wav"])

@@ -85,7 +85,7 @@ def objects():
 
 
 def main(work):
-    from fuzz_kernels import CALLS, SCANNED, decode_flac  # late, or it would instrument the modules above
+    from fuzz_kernels import CALLS, SCANNED, decode_flac, expand  # late, or it would instrument those above
 
     corpora = {"codecs": [], "kernels": []}
     for name, data in objects():
@@ -97,6 +97,9 @@ def main(work):
             variant = SCANNED.index(codec_for(name))
             for seed in (data, 2 * (b"key " + data)):
                 corpora["kernels"] += [bytes([call, variant]) + seed for call in range(len(CALLS))]
+    # Enough codes for the widest decoder's tiles, at 16 and at 17 columns.
+    codes = b"\0\0\x80\xbf\0\0\0\x41" + bytes(range(256)) * 9
+    corpora["kernels"] += [bytes([CALLS.index(expand), variant]) + codes for variant in (45, 48)]
     for path in CASES.glob("*/*.scp"):
         corpora["kernels"] += [bytes([call, 0]) + path.read_bytes() for call in range(len(CALLS))]
     for target, seeds in corpora.items():

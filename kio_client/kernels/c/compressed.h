@@ -18,6 +18,16 @@ static inline Anchors anchors_of(Header header, const any_u16 *marks) {
     return anchors;
 }
 
+static inline float interpolate(const float *ends, int step, int steps) {
+    return ends[0] + (ends[1] - ends[0]) * step * (1.0 / steps);
+}
+
+static inline float value_of(const Anchors *anchors, int code) {
+    if (code <= 64) return interpolate(anchors->at, code, 64);
+    if (code <= 192) return interpolate(anchors->at + 1, code - 64, 128);
+    return interpolate(anchors->at + 2, code - 192, 63);
+}
+
 /* Whether `data` is a whole compressed matrix of this shape. If so, `header` gets a copy of its header, which
  * no other thread can change while the GIL is released. */
 bool check_compressed(Py_ssize_t encoding, const Py_buffer *data, Py_ssize_t rows, Py_ssize_t cols,
@@ -26,5 +36,6 @@ bool check_compressed(Py_ssize_t encoding, const Py_buffer *data, Py_ssize_t row
 /* `body` is what follows the header. */
 void expand(Encoding encoding, Header header, const uint8_t *body, any_f32 *out);
 
-/* False, with nothing done, if the matrix is too small for it or the machine is no x86. */
+/* Each returns false, with nothing done, if the matrix is too small for it or the machine is no x86. */
 bool expand_columns_avx2(Header header, const uint8_t *body, any_f32 *out);
+bool expand_columns_avx512(Header header, const uint8_t *body, any_f32 *out);

@@ -12,16 +12,6 @@ bool check_compressed(Py_ssize_t encoding, const Py_buffer *data, Py_ssize_t row
            (size_t)data->len == compressed_size(encoding, rows, cols);
 }
 
-static inline float interpolate(const float *ends, int step, int steps) {
-    return ends[0] + (ends[1] - ends[0]) * step * (1.0 / steps);
-}
-
-static inline float value_of(const Anchors *anchors, int code) {
-    if (code <= 64) return interpolate(anchors->at, code, 64);
-    if (code <= 192) return interpolate(anchors->at + 1, code - 64, 128);
-    return interpolate(anchors->at + 2, code - 192, 63);
-}
-
 /* One loop for each segment, so that the compiler can vectorise them. */
 static void tabulate(Anchors anchors, float table[256]) {
     for (int code = 0; code <= 64; code++) table[code] = value_of(&anchors, code);
@@ -74,6 +64,7 @@ AVX2 static void expand_rows_avx2(Encoding encoding, Header header, const uint8_
 
 void expand(Encoding encoding, Header header, const uint8_t *body, any_f32 *out) {
     if (encoding != CM) (avx2 ? expand_rows_avx2 : expand_rows)(encoding, header, body, out);
+    else if (avx512 && expand_columns_avx512(header, body, out)) return;
     else if (!avx2 || !expand_columns_avx2(header, body, out)) expand_columns(header, body, out);
 }
 

@@ -65,9 +65,9 @@ def test_both_directions_have_the_librarys_bits(implementation, method, tmp_path
 
 
 @pytest.mark.parametrize("encoding", [Encoding.CM, Encoding.CM2, Encoding.CM3])
-def test_any_header_and_every_code_expand_as_in_the_twin(twin, encoding):
-    random = np.random.default_rng(2)
-    rows, cols = 256, 24
+@pytest.mark.parametrize("cols", [12, 24])  # The first is too narrow for AVX-512, so AVX2 takes it.
+def test_any_header_and_every_code_expand_as_in_the_twin(twin, encoding, cols):
+    random, rows = np.random.default_rng(2), 256
     codes = np.tile(np.arange(256, dtype=np.uint8), cols).tobytes()
     scales = [random.bytes(8) for _ in range(150)]
     scales += [struct.pack("<ff", *random.normal(size=2) * 10.0**power) for power in range(-45, 38)]
@@ -77,6 +77,14 @@ def test_any_header_and_every_code_expand_as_in_the_twin(twin, encoding):
         data = scale + struct.pack("<ii", rows, cols) + random.bytes(before) + codes
         arguments = encoding, data, (rows, cols)
         assert expanded(*arguments).tobytes() == twin(expanded, *arguments).tobytes()
+
+
+@pytest.mark.parametrize("rows", [31, 32, 63, 64, 65, 200])
+@pytest.mark.parametrize("cols", [7, 8, 15, 16, 17, 129, 300])
+def test_shapes_at_the_edges_of_each_decoders_tiles_expand_as_in_the_twin(twin, rows, cols):
+    data = struct.pack("<ffii", -3, 20, rows, cols) + np.random.default_rng(3).bytes(cols * (8 + rows))
+    arguments = Encoding.CM, data, (rows, cols)
+    assert expanded(*arguments).tobytes() == twin(expanded, *arguments).tobytes()
 
 
 def test_the_matrix_may_lie_at_any_address(implementation):

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from math import inf
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kio_client.core.backend import Batches, Detail, OpenTable, Part
 from kio_client.core.batch import Batch
-from kio_client.core.errors import DataError, MissingKeyError
+from kio_client.core.errors import DataError, KioError, MissingKeyError
 from kio_client.core.keys import quoted
+from kio_client.tables.permissive import PermissiveTable
 
 _JOINED = b"\0"
 """Starts the version of a joined table. That of a single one starts with its format's number."""
+_KEYS_FOR_A_CALL = 1000
+"""Listing so many keys costs about as much as one call to a table."""
 
 
 def split_versions(version: bytes) -> list[bytes]:
@@ -21,11 +29,12 @@ def split_versions(version: bytes) -> list[bytes]:
 
 
 class JoinedTable:
-    """Keeps no keys of its own: a lookup asks every table, which also finds a key that two of them have."""
+    """Asks each table for the keys that it may have, which also finds a key that two of them have."""
 
     def __init__(self, tables: list[OpenTable], names: list[str]) -> None:
         self._tables = tables
         self._names = names
+        self._filters = list(map(_KeyFilter, tables))
 
     @property
     def version(self) -> bytes:
@@ -56,8 +65,12 @@ class JoinedTable:
     ) -> Batches:
         owners: dict[bytes, int] = {}
         found: dict[bytes, list[Batch]] = {}
+        hashes = _hashes(keys)
         for number, table in enumerate(self._tables):
-            for batch in table.fetch(keys, parts, detail, skip_missing=True):
+            if not (asked := self._filters[number].candidates(hashes)):
+                continue
+            its_parts = [parts[place] for place in asked] if parts else ()
+            for batch in table.fetch([keys[place] for place in asked], its_parts, detail, skip_missing=True):
                 for key, entry in _entries(batch):
                     if (owner := owners.setdefault(key, number)) != number:
                         places = f"{self._names[owner]} and in {self._names[number]}"
@@ -77,6 +90,37 @@ class JoinedTable:
             merged.extend(entry)
         if merged.kind:
             yield merged
+
+
+class _KeyFilter:
+    """Tells which keys a table may have, from four bytes for each of its own.
+
+    It lists the table only once the lookups have cost about as much as that will, and passes every key until
+    then. It never lists a table with the `p` option, since that would open every entry.
+    """
+
+    def __init__(self, table: OpenTable) -> None:
+        self._table = table
+        self._calls_left = inf if isinstance(table, PermissiveTable) else len(table) // _KEYS_FOR_A_CALL + 1
+        self._hashes: NDArray[np.uint32] | None = None
+
+    def candidates(self, hashes: NDArray[np.uint32]) -> list[int]:
+        """The places in `hashes` of the keys to ask the table for."""
+        self._calls_left -= 1
+        if self._calls_left < 0:
+            self._calls_left = inf
+            with suppress(KioError):  # If the fault lasts, the lookup reports it.
+                keys = (key for batch in self._table.scan(Detail.KEYS) for key in batch.keys)
+                self._hashes = np.sort(_hashes(keys))
+        if (known := self._hashes) is None:
+            return list(range(len(hashes)))
+        is_known = known.searchsorted(hashes) < known.searchsorted(hashes, "right")
+        places: list[int] = np.flatnonzero(is_known).tolist()
+        return places
+
+
+def _hashes(keys: Iterable[bytes]) -> NDArray[np.uint32]:
+    return np.fromiter(map(crc32, keys), np.uint32)
 
 
 def _entries(batch: Batch) -> list[tuple[bytes, Batch]]:

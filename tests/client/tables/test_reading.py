@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import kio_client as kio
+from kio_client.tables import lookup
 from tests.support.archives import assert_same, matrices, matrix_header, until_error, write_table
 
 
@@ -142,6 +143,29 @@ def test_a_list_of_specifiers_on_any_nodes_is_one_table(place):
         opened["nobody"]
     with pytest.raises(kio.DataError, match=r"'other00000' is there twice, in 2.scp and in 2.ark"):
         place.open([*specs, "2.ark"])["other00000"]
+
+
+def test_a_joined_table_comes_to_ask_only_the_tables_that_have_a_key(place, monkeypatch):
+    shards = [matrices(4, seed=seed, prefix=f"shard{seed}-") for seed in range(3)]
+    shards[2]["twice"] = shards[0]["twice"] = np.ones((1, 1), np.float32)
+    for number, shard in enumerate(shards):
+        write_table(f"{number}.ark", shard)
+    opened, asked = kio.open([place.path(f"{number}.ark") for number in range(3)]), []
+    for number, table in enumerate(lookup.opened(opened)._tables):
+
+        def watched(keys, *rest, number=number, fetch=table.fetch, **options):
+            asked.append((number, keys))
+            return fetch(keys, *rest, **options)
+
+        monkeypatch.setattr(table, "fetch", watched)
+    keys = ["shard2-00001", "shard0-00003", "shard2-00001"]
+    for _ in range(3):
+        asked.clear()
+        assert all(map(np.array_equal, opened.get_many(keys), map((shards[0] | shards[2]).get, keys)))
+    assert asked == [(0, [b"shard0-00003"]), (2, [b"shard2-00001"] * 2)]
+    assert "nobody" not in opened and len(asked) == 2
+    with pytest.raises(kio.DataError, match=r"'twice' is there twice, in \S*0.ark and in \S*2.ark"):
+        opened["twice"]
 
 
 def test_a_local_script_may_name_urls(place):

@@ -1,4 +1,4 @@
-"""Any bytes give the same result from the C kernels, with and without AVX2, as from the Python.
+"""Any bytes give the same result from the C kernels, with and without AVX, as from the Python.
 
 That Python is a kernel's twin, the codec for a scan, and the general packer for `pack_small_entry`. An input
 is a byte that picks the kernel, a byte that picks a variant, and the data. The branches of the Python guide
@@ -14,17 +14,20 @@ import numpy as np
 
 with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engine.codecs"]):
     from kio_client import kernels as client_kernels
-    from kio_client.core.batch import Encoding
+    from kio_client.core.batch import Batch, Encoding
     from kio_client.core.errors import KioError
     from kio_client.core.keys import checked, to_text
     from kio_client.core.kinds import KINDS
     from kio_client.kernels import dispatch
     from kio_client.kernels.filterbank import Edges, EnergyColumn, Filterbank, MelScale
     from kio_client.values import flac, sndfile
+    from kio_client.values.chunks import chunks_of
     from kio_client.values.packing import pack
+    from kio_client.values.unpacking import holds_arrays
     from kio_server.engine.codecs import Window, codec_for, kernels
 
 SCANNED = [codec_for(name) for name in KINDS if codec_for(name).form]
+ARRAY_KINDS = list(filter(holds_arrays, KINDS))
 NUMBERS = (np.float32, np.float64, np.int32)
 
 
@@ -124,6 +127,15 @@ def arrays(variant, data):
     return pieces, [np.nan_to_num(array) for array in made]
 
 
+def chunks(variant, data):
+    """Two entries whose shapes may not suit their bytes."""
+    head, body = data[:7].ljust(7, b"\1"), data[7:]
+    pieces = [fenced(body[: head[6]]), fenced(body[head[6] :])]
+    columns = [head[0] % 10, head[1] % 10], [head[2], head[3] - 1], [head[4], head[5]]
+    batch = Batch(ARRAY_KINDS[variant % 128 % len(ARRAY_KINDS)], [b"a", b"b"], *columns, pieces)
+    return [(each.keys, np.nan_to_num(each.data), each.offsets) for each in chunks_of(batch, variant < 128)]
+
+
 def pack_small_entry(variant, data):
     """A key, and what follows it as a token, as a number of each type, and as pairs, the last maybe short."""
     key, _, rest = data.partition(b" ")
@@ -194,6 +206,7 @@ CALLS = (
     arrays,
     filterbank,
     decode_flac,
+    chunks,
 )
 
 

@@ -37,6 +37,7 @@ from kio_client.tables.lookup import Table, open
 from kio_client.tables.reading import Reader, load, read
 from kio_client.tables.writing import Writer, create, save
 from kio_client.training import Dataset, Field, mix
+from kio_client.values.chunks import Chunk
 from kio_client.values.types import (
     CompressionMethod,
     DoubleMatrix,
@@ -54,6 +55,7 @@ __all__ = [
     "BadValueError",
     "BusyError",
     "ChangedError",
+    "Chunk",
     "CommandError",
     "CompressionMethod",
     "DataError",

@@ -23,8 +23,9 @@ from kio_client.core.errors import KioError, UsageError
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike
 from kio_client.tables import lookup, reading, writing
-from kio_client.tables.reading import Entry
+from kio_client.tables.reading import Entry, Grouping
 from kio_client.tables.routing import Specifiers, read_batches
+from kio_client.values.chunks import Chunk
 from kio_client.values.types import CompressionMethod
 
 __all__ = ["Reader", "Table", "Writer", "create", "load", "open", "read", "save"]
@@ -88,7 +89,9 @@ class Reader(AbstractAsyncContextManager["Reader"]):
     def __init__(self, batches: Batches, cast: bool) -> None:
         self.skipped = 0
         """How many entries the `p` option has left out so far."""
-        self._batches = _unpacked(batches, cast)
+        self._unpacked_by = partial(_unpacked, batches, cast)
+        self._batches = self._unpacked_by(reading.entry_groups)
+        self._gives_chunks = False
         self._job = threads.Job()
         self._pending: asyncio.Future[_Unpacked | None] | None = None
         self._closed = False
@@ -112,6 +115,14 @@ class Reader(AbstractAsyncContextManager["Reader"]):
                 self._pending = self._read_ahead()
         return entry
 
+    def chunks(self) -> AsyncIterator[Chunk]:
+        """As `kio.Reader.chunks`, for `async for`."""
+        if not self._gives_chunks:
+            if self._pending:
+                raise UsageError(reading.TOO_LATE_FOR_CHUNKS)
+            self._batches, self._gives_chunks = self._unpacked_by(reading.chunk_groups), True
+        return self  # type: ignore[return-value]
+
     async def close(self) -> None:
         self._stop()
 
@@ -131,12 +142,12 @@ class Reader(AbstractAsyncContextManager["Reader"]):
     __del__ = _stop
 
 
-def _unpacked(batches: Batches, cast: bool) -> Generator[_Unpacked, None, None]:
+def _unpacked(batches: Batches, cast: bool, grouping: Grouping) -> Generator[_Unpacked, None, None]:
     with closing(batches):
         for batch in batches:
             entries: list[Entry] = []
             try:
-                for group in reading.entry_groups(batch, cast):
+                for group in grouping(batch, cast):
                     entries += group
             except KioError:
                 yield entries, len(batch.skipped)

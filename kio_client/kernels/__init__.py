@@ -7,7 +7,7 @@ and AVX-512. Only the filterbank differs from its twin, by rounding.
 """
 
 from kio_client.kernels.compression import compress
-from kio_client.kernels.decoding import arrays, split
+from kio_client.kernels.decoding import arrays, concatenated, split
 from kio_client.kernels.dispatch import IMPLEMENTATION
 from kio_client.kernels.entry import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.kernels.expansion import expand

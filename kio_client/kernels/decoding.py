@@ -39,6 +39,21 @@ def arrays(
     return map(make, encodings, rows, cols, data)
 
 
+def concatenated(
+    encodings: list[int], rows: list[int], cols: list[int], data: list[Buffer], total: int, like: NDArray[Any]
+) -> NDArray[Any] | None:
+    """The arrays of entries of one width, end to end, with the type and the other dimensions of `like`.
+
+    `total` is the sum of `rows`. This is a shortcut: it returns None if an entry is malformed or has another
+    type, or if there is no C.
+    """
+    # No encoding takes less than a byte for a number, so the sizes bound what a false shape can allocate.
+    if not (dispatch.compiled and total >= 0 and total * cols[0] <= sum(map(len, data))):
+        return None
+    out = np.empty((total, *like.shape[1:]), like.dtype)
+    return out if dispatch.native.concatenate(encodings, rows, cols, data, out) else None
+
+
 def _array(rank: int, encoding: int, rows: int, cols: int, data: Buffer) -> NDArray[Any]:
     if not (0 <= rows < 1 << 31 and 0 <= cols < 1 << 31) or (rank == 1 and cols != 1):
         raise DataError(f"{rows} x {cols} is not the shape of a {'vector' if rank == 1 else 'matrix'}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
@@ -17,9 +17,13 @@ from kio_client.core.keys import to_texts
 from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike
 from kio_client.tables.routing import Specifiers, load_batch, read_batches
+from kio_client.values.chunks import Chunk, chunks_of
 from kio_client.values.unpacking import group_size, unpack
 
 Entry = tuple[str, Any]
+Grouping = Callable[[Batch, bool], Iterator[list[Any]]]
+"""`entry_groups` or `chunk_groups`."""
+TOO_LATE_FOR_CHUNKS = "chunks() must be called before the reader gives its first entry"
 
 _log = logging.getLogger("kio")
 
@@ -64,6 +68,13 @@ def entry_groups(batch: Batch, cast: bool) -> Iterator[list[Entry]]:
     batch.data.clear()  # so that the next read can have the same memory
 
 
+def chunk_groups(batch: Batch, cast: bool) -> Iterator[list[Chunk]]:
+    """As `entry_groups`, with one chunk in each group."""
+    log_skipped(batch)
+    yield from ([chunk] for chunk in chunks_of(batch, cast))
+    batch.data.clear()
+
+
 class Reader(AbstractContextManager["Reader"]):
     """An iterator over (key, value); `read` makes one. Threads that share it each get whole entries.
 
@@ -76,6 +87,7 @@ class Reader(AbstractContextManager["Reader"]):
         """How many entries the `p` option has left out so far. Each is logged as a warning."""
         self._batches = batches
         self._cast = cast
+        self._grouping: Grouping | None = None
         self._groups: Iterator[list[Entry]] = iter(())
         self._ready: Iterator[Entry] = iter(())
         self._failure: KioError | None = None
@@ -99,6 +111,18 @@ class Reader(AbstractContextManager["Reader"]):
                 )
                 raise
 
+    def chunks(self) -> Iterator[Chunk]:
+        """Makes the reader give many entries at a time, each Chunk in one array, and returns the reader.
+
+        Raises UsageError if it has given an entry already. The iteration raises that if the values are not
+        arrays of numbers.
+        """
+        with self._lock:
+            if self._grouping is entry_groups:
+                raise UsageError(TOO_LATE_FOR_CHUNKS)
+            self._grouping = chunk_groups
+        return self  # type: ignore[return-value]
+
     def close(self) -> None:
         """If another thread is waiting for an entry, this waits with it."""
         with self._lock:
@@ -110,10 +134,11 @@ class Reader(AbstractContextManager["Reader"]):
     def _first_of_next_group(self) -> Entry:
         if self._failure:
             raise type(self._failure)(*self._failure.args)
+        self._grouping = self._grouping or entry_groups
         while not (group := next(self._groups, None)):
             batch = next(self._batches)
             self.skipped += len(batch.skipped)
-            self._groups = entry_groups(batch, self._cast)
+            self._groups = self._grouping(batch, self._cast)
         ready = iter(group)
         first, self._ready = next(ready), ready
         return first

@@ -57,6 +57,11 @@ def group_size(batch: Batch) -> int:
     return min(1 + _GROUP_NUMBERS * len(batch) // numbers, _GROUP_VALUES)
 
 
+def holds_arrays(kind: str) -> bool:
+    """Whether each value of the kind is one array of numbers."""
+    return kind not in _IN_BULK and kind not in _SINGLY
+
+
 def unpack_one(kind: Kind, value: Packed, cast: bool = True) -> Any:
     encoding, rows, cols, data = value
     [unpacked] = _values(Batch(kind.name, [b""], [encoding], [rows], [cols], [data]), kind, cast)

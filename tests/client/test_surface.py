@@ -15,7 +15,7 @@ PACKAGE = Path(kio.__file__).parent
 MODULES = {
     "__init__": """
         __version__ aio transforms read open create load save Reader Table Writer Options Dataset Field mix
-        KioError AccessError BadValueError BusyError ChangedError CommandError DataError LimitError
+        KioError AccessError BadValueError BusyError ChangedError CommandError DataError LimitError Chunk
         MissingFileError MissingKeyError StorageError UnavailableError UsageError
         CompressionMethod DoubleMatrix DoubleVector FloatMatrix FloatVector HtkHeader MatrixShape WaveData
         WaveInfo read_blob read_int8_vector read_int32_vector read_wave read_wave_info
@@ -41,7 +41,7 @@ MODULES = {
 PRIVATE_PACKAGES = ("compat", "core", "corpora", "kernels", "tables", "values", "wire")
 
 MEMBERS = {
-    kio.Reader: "close",
+    kio.Reader: "chunks close",
     kio.Table: "close get get_many items keys shapes values",
     kio.Writer: "abort close flush write",
     kio.Options: "token tls_ca tls_cert tls_key connect_timeout retry_timeout silence_timeout",
@@ -50,7 +50,7 @@ MEMBERS = {
     + "add_noise encode labels reverb spec_augment symbols tokenize volume "
     + "fbank mfcc mono pad_to resample speed unit_scale "
     "cmvn compute_cmvn crop deltas save select_voiced sliding_cmvn splice subsample transform",
-    aio.Reader: "aclose close",
+    aio.Reader: "aclose chunks close",
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",
     training.Loader: "epoch load_state_dict set_epoch state_dict stats",

@@ -80,6 +80,9 @@ class _Blocking:
             raise StopIteration
         return entry
 
+    def chunks(self):
+        return _Blocking(self._place, self._target.chunks())
+
     def __setitem__(self, key, value):
         self.write(key, value)
 

@@ -37,9 +37,13 @@ static void untag(const uint8_t *restrict tagged, size_t count, int32_t *restric
     for (size_t i = 0; i < count; i++) out[i] = *(const any_i32 *)(tagged + 5 * i + 1);
 }
 
+static size_t size_of(const Entry *entry) {
+    return (size_t)entry->shape[0] * entry->shape[1] * NUMBERS[entry->encoding].out;
+}
+
 static void fill(const Entry *entry, void *out) {
     const uint8_t *data = entry->data.buf;
-    size_t size = (size_t)entry->shape[0] * entry->shape[1] * NUMBERS[entry->encoding].out;
+    size_t size = size_of(entry);
     if (size == 0) return;
     PyThreadState *state = release_gil(size);
     if (entry->encoding == TAGGED_INT32) untag(data, size / 4, out);
@@ -70,4 +74,32 @@ PyObject *kio_array(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize
                                                          args[COLS], args[DATA], NULL);
     PyBuffer_Release(&entry.data);
     return array;
+}
+
+/* Fills the start of `out` with entry i of the columns. Returns its size there, or -1 if it is declined. */
+static Py_ssize_t put(PyObject *const columns[4], Py_ssize_t i, int type, char *out, size_t room) {
+    Entry entry = {.encoding = int_at(columns[0], i),
+                   .shape = {int_at(columns[1], i), int_at(columns[2], i)}};
+    PyObject *data = PyErr_Occurred() ? NULL : PyList_GetItem(columns[3], i);
+    if (!data || PyObject_GetBuffer(data, &entry.data, PyBUF_SIMPLE) < 0) return -1;
+    bool fits = is_sound(&entry, 2) && NUMBERS[entry.encoding].type == type && size_of(&entry) <= room;
+    if (fits) fill(&entry, out);
+    PyBuffer_Release(&entry.data);
+    return fits ? (Py_ssize_t)size_of(&entry) : -1;
+}
+
+PyObject *kio_concatenate(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *columns[4];
+    PyArrayObject *out;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!", &PyList_Type, columns, &PyList_Type, columns + 1, &PyList_Type,
+                          columns + 2, &PyList_Type, columns + 3, &PyArray_Type, &out))
+        return NULL;
+    if (!PyArray_ISCARRAY(out)) Py_RETURN_FALSE;
+    Py_ssize_t filled = 0, total = PyArray_NBYTES(out);
+    for (Py_ssize_t i = 0; i < PyList_Size(columns[0]); i++) {
+        Py_ssize_t size = put(columns, i, PyArray_TYPE(out), PyArray_BYTES(out) + filled, total - filled);
+        if (size < 0) return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
+        filled += size;
+    }
+    return PyBool_FromLong(filled == total);
 }

@@ -1,4 +1,4 @@
-"""stream FILE: the least that grpc.aio can do for a table. It sends the file's bytes, a megabyte at a time."""
+"""stream FILE: the least that grpc.aio can do for a table. It sends the file, a megabyte at a time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs blocking code in threads for asyncio. The async client and the server both use it."""
+"""Runs blocking code in threads: for asyncio, in the client and the server, and to overlap round trips."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -45,6 +46,25 @@ def _work(tasks: SimpleQueue[Callable[[], object]]) -> None:
         except Empty:
             with suppress(ValueError):  # `in_thread` has just taken this queue, and a task will follow
                 return _idle.remove(tasks)
+
+
+def started(work: Callable[[], _T]) -> Callable[[], _T]:
+    """Starts the work in a thread, with the caller's context variables. Call the result once to wait for it.
+
+    If no thread has begun the work by then, the caller does it.
+    """
+    future: Future[_T] = Future()
+    context = contextvars.copy_context()
+
+    def task() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(context.run(work))
+            except BaseException as error:
+                future.set_exception(error)
+
+    in_thread(task)
+    return lambda: work() if future.cancel() else future.result()
 
 
 class _BoundedPool:

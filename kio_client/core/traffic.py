@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from kio_client.core.forks import ForkSafeLock
+
 TRAFFIC_COUNTS = ("fetched_bytes", "cache_hits", "cache_misses")
 
 _counts: ContextVar[Counter[str] | None] = ContextVar("traffic", default=None)
+_lock = ForkSafeLock()
 
 
 @contextmanager
 def counting_traffic() -> Iterator[Counter[str]]:
-    """Gives the counts of what this thread fetches inside the block."""
+    """Gives the counts of what is fetched inside the block, also by threads that it starts."""
     counts: Counter[str] = Counter()
     token = _counts.set(counts)
     try:
@@ -25,4 +28,5 @@ def counting_traffic() -> Iterator[Counter[str]]:
 
 def count_traffic(name: str, amount: int) -> None:
     if (counts := _counts.get()) is not None:
-        counts[name] += amount
+        with _lock:
+            counts[name] += amount

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from kio_client.core.backend import Detail, Part
 from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import DataError
+from kio_client.core.threads import started
 from kio_client.corpora.field_tables import FieldTable, MemoryTable
 from kio_client.corpora.key_lists import chunks
 from kio_client.values.unpacking import unpack
@@ -18,6 +20,13 @@ from kio_client.values.unpacking import unpack
 MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix")
 
 _PRELOAD_KEYS = 1024
+
+
+class _Call(NamedTuple):
+    owner: int
+    table: FieldTable
+    positions: Indices
+    parts: Sequence[Part]
 
 
 class Column:
@@ -51,17 +60,24 @@ class Column:
 
     def fetch(self, rows: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
         """The entries of `rows` in that order, by one call to each table that has any."""
+        return fetch_together({"": self}, rows, {"": parts}, detail)[""]
+
+    def _calls(self, rows: Indices, parts: Sequence[Part]) -> Iterator[_Call]:
         if len(self.tables) == 1:
-            return self.tables[0].fetch(self.positions[rows], parts, detail)
+            yield _Call(0, self.tables[0], self.positions[rows], parts)
+            return
         owners = self.owners[rows]
-        entries = {}
         for owner in np.unique(owners).tolist():
             mine = np.flatnonzero(owners == owner)
             my_parts = [parts[place] for place in mine.tolist()] if parts else ()
-            batch = self.tables[owner].fetch(self.positions[rows[mine]], my_parts, detail)
-            entries[owner] = zip(batch.keys, batch.values(), strict=True)
+            yield _Call(owner, self.tables[owner], self.positions[rows[mine]], my_parts)
+
+    def _merged(self, rows: Indices, answers: Mapping[int, Batch]) -> Batch:
+        if len(self.tables) == 1:
+            return answers[0]
+        entries = {owner: zip(batch.keys, batch.values(), strict=True) for owner, batch in answers.items()}
         merged = Batch(self.kind)
-        for owner in owners.tolist():
+        for owner in self.owners[rows].tolist():
             merged.append(*next(entries[owner]))
         return merged
 
@@ -87,6 +103,30 @@ class Column:
         for place in places:
             column.place(*place)
         return column
+
+
+def fetch_together(
+    columns: Mapping[str, Column],
+    rows: Indices,
+    parts: Mapping[str, Sequence[Part]] | None = None,
+    detail: Detail = Detail.VALUES,
+) -> dict[str, Batch]:
+    """As `Column.fetch` for each column. The calls to servers overlap, so they take one round trip in all.
+
+    If several calls fail, the error is that of the first.
+    """
+    waits: dict[str, dict[int, Callable[[], Batch]]] = {name: {} for name in columns}
+    served = 0
+    for name, column in columns.items():
+        for owner, table, positions, its_parts in column._calls(rows, (parts or {}).get(name, ())):
+            call = partial(table.fetch, positions, its_parts, detail)
+            served += table.is_served
+            # This thread makes the first such call itself.
+            waits[name][owner] = started(call) if table.is_served and served > 1 else call
+    return {
+        name: column._merged(rows, {owner: wait() for owner, wait in waits[name].items()})
+        for name, column in columns.items()
+    }
 
 
 def values_of(batch: Batch) -> Iterator[Any]:

@@ -22,6 +22,7 @@ from kio_client.core.errors import DataError, KioError
 from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.core.packed_layouts import SAMPLE_RATE
+from kio_client.core.specifiers import is_url, parse_read
 from kio_client.corpora.key_lists import aligned, chunks, concatenated, joined_or_known
 from kio_client.kernels import Strings
 from kio_client.kernels.strings import GrowingStrings
@@ -53,6 +54,8 @@ class FieldTable(ABC):
     """For a table with a stored index, a hash of all its files. Its `content` covers only a sample."""
     cuts_rows = False
     """Whether `fetch` takes `Rows`."""
+    is_served = False
+    """Whether `fetch` waits for a server."""
     left_out: Mapping[str, Strings] = {}
     """For each reason, the keys that the file lists but the table leaves out, under `missing="drop"`."""
 
@@ -103,6 +106,7 @@ class StoredTable(FieldTable):
             with closing(table.scan(Detail.SHAPES)) as batches:
                 self.kind = next((batch.kind for batch in batches if batch.keys), "")
         self._asked_kind = kind
+        self.is_served = is_url(parse_read(spec).path)
         self.cuts_rows = self.kind in ("float_matrix", "double_matrix", "compressed_matrix", "wave")
 
     def __getstate__(self) -> dict[str, Any]:

@@ -75,6 +75,10 @@ class SegmentTable(FieldTable):
         )
 
     @property
+    def is_served(self) -> bool:  # type: ignore[override]
+        return self._recordings.is_served
+
+    @property
     def orphans(self) -> NDArray[np.bool_]:
         """For each segment, whether wav.scp lacks its recording, or has it twice."""
         return self._lines["recording"] < 0

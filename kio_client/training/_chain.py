@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kio_client.core.batch import Indices
+from kio_client.core.batch import Batch, Indices
 from kio_client.core.errors import KioError, located
 from kio_client.core.keys import quoted, to_texts
+from kio_client.corpora.column import fetch_together
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.schema import Schema
@@ -98,7 +99,7 @@ class StageChain:
         corpus, stages = self.corpus, self.stages
         if cropped := fetch_cropped(corpus, stages, rows, contexts):
             return cropped
-        batches = {name: column.fetch(rows) for name, column in corpus.columns.items()}
+        batches = fetch_together(corpus.columns, rows)
         if corpus.main:
             corpus.check_lengths(rows, batches[corpus.main])
         return dict(batches), stages
@@ -113,10 +114,17 @@ def _transformed(
 ) -> Iterable[Example]:
     """With `allocated`, stages that can write into a padded array do so, and the array is put there.
 
+    If all the stages keep the shapes, stored matrices are decoded into such an array too.
     The stages are chained lazily, so that an utterance goes through them while it is in the CPU's cache.
     """
-    each_row = zip(*map(column_values, columns.values()), strict=True)
-    examples: Iterable[Example] = (dict(zip(columns, values, strict=True)) for values in each_row)
+    values = {name: column_values(column) for name, column in columns.items()}
+    if allocated is not None and all(stage.keeps_shapes for stage in stages):
+        for name, column in columns.items():
+            if isinstance(column, Batch) and PaddedMatrices.can_hold(column):
+                target = allocated[name] = PaddedMatrices(list(zip(column.rows, column.cols, strict=True)))
+                values[name] = target.decoded(name, column)
+    each_row = zip(*values.values(), strict=True)
+    examples: Iterable[Example] = (dict(zip(columns, row, strict=True)) for row in each_row)
     for place, stage in enumerate(stages):
         # A user's function could keep a view of the padded array in another field, so it is given none.
         if allocated is None or not stage.batch_field or any(isinstance(s, Map) for s in stages[place:]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -69,6 +69,19 @@ class PaddedMatrices:
         self.lengths = np.array([frames for frames, _ in shapes], np.int64)
         self.array = np.empty((len(shapes), self.lengths.max(), shapes[0][1]), np.float32)
         self.places = [row[:frames] for row, (frames, _) in zip(self.array, shapes, strict=True)]
+
+    @staticmethod
+    def can_hold(column: Batch) -> bool:
+        return column.kind in ("float_matrix", "compressed_matrix") and len(set(column.cols)) == 1
+
+    def decoded(self, name: str, column: Batch) -> Iterator[NDArray[np.float32]]:
+        """Decodes each matrix into its place when it is asked for, and yields the place."""
+        for key, value, place in zip(column.keys, column.values(), self.places, strict=True):
+            try:
+                unpack_into(value, place)
+            except DataError as error:
+                raise located(error, f"field {name!r}, key {quoted(key)}") from None
+            yield place
 
     def fits(self, values: Any) -> bool:
         """Whether the stages kept the shapes and the type."""

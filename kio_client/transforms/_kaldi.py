@@ -19,9 +19,17 @@ from kio_client.core.rng import crop_start
 
 def cmvn(feats: ArrayLike, stats: ArrayLike | None = None, *, norm_vars: bool = False) -> NDArray[Any]:
     """`apply-cmvn`. `stats` is a matrix from `compute-cmvn-stats`; by default, that of `feats` itself."""
+    return normalized(feats, stats, norm_vars=norm_vars, in_place=False)
+
+
+def normalized(
+    feats: ArrayLike, stats: ArrayLike | None = None, *, norm_vars: bool, in_place: bool
+) -> NDArray[Any]:
+    """The work of `cmvn`. With `in_place` it may write the result over `feats`."""
     feats = _matrix(feats)
+    result = feats if in_place else np.empty_like(feats)
     if not len(feats):
-        return feats.copy()
+        return result
     dim = feats.shape[1]
     if stats is None:
         count, sums = len(feats), feats.sum(0, np.float64)
@@ -38,9 +46,10 @@ def cmvn(feats: ArrayLike, stats: ArrayLike | None = None, *, norm_vars: bool = 
             raise UsageError(f"the CMVN statistics count {count:g} frames; at least 1 is needed")
     mean = sums / count
     if not norm_vars:
-        return np.asarray(feats - mean.astype(feats.dtype))
+        np.subtract(feats, mean.astype(feats.dtype), out=result)
+        return result
     scale = 1 / np.sqrt(np.maximum(squares / count - mean * mean, 1e-20))
-    result: NDArray[Any] = feats * scale.astype(feats.dtype)
+    np.multiply(feats, scale.astype(feats.dtype), out=result)
     result -= (mean * scale).astype(feats.dtype)
     return result
 

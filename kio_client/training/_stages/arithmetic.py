@@ -16,6 +16,7 @@ from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.schema import Schema
 from kio_client.training._operands import OperandTable, digest, global_stats, load_matrix
 from kio_client.training._stages.base import Example, RandomContext, Stage, field_of
+from kio_client.transforms._kaldi import normalized
 
 
 class Arithmetic(Stage):
@@ -30,7 +31,9 @@ class Arithmetic(Stage):
         field: str | None,
         function: Callable[..., Any],
         operand: OperandTable | NDArray[Any] | None = None,
+        keeps_shapes: bool = False,
     ) -> None:
+        self.keeps_shapes = keeps_shapes
         self.field, self.function, self.shared = given.matrix_field(name, field), function, None
         self.name = name if self.field == given.main else f"{name[:-1]}, field={self.field!r})"
         if isinstance(operand, OperandTable):
@@ -60,7 +63,9 @@ class Arithmetic(Stage):
 def with_settings(given: Schema, function: Callable[..., Any], field: str | None, **settings: Any) -> Stage:
     function(np.empty((0, 0)), **settings)  # Bad settings raise here, and not in the first batch.
     name = f"{function.__name__}({', '.join(f'{key}={value}' for key, value in settings.items())})"
-    return Arithmetic(given, name, field, partial(function, **settings))
+    return Arithmetic(
+        given, name, field, partial(function, **settings), keeps_shapes=function is transforms.sliding_cmvn
+    )
 
 
 def cmvn(given: Schema, corpus: Corpus, field: str | None, table: OperandTable, norm_vars: bool) -> Stage:
@@ -75,7 +80,8 @@ def cmvn(given: Schema, corpus: Corpus, field: str | None, table: OperandTable, 
     elif table.by == "utterance" and table.spec is None:
         operand = None
     name = f"cmvn(by={table.by!r}, norm_vars={bool(norm_vars)})"
-    return Arithmetic(given, name, field, partial(transforms.cmvn, norm_vars=norm_vars), operand)
+    function = partial(normalized, norm_vars=norm_vars, in_place=not given.mapped)
+    return Arithmetic(given, name, field, function, operand, keeps_shapes=True)
 
 
 def transform(given: Schema, corpus: Corpus, field: str | None, table: OperandTable) -> Stage:

@@ -60,6 +60,8 @@ class Stage:
     """Whether a crop gives the same result before it as after it. Such a crop can fetch only its part."""
     plans_as_listed = False
     """A chain of only such stages is planned without margins, as version 1 of the saved state has it."""
+    keeps_shapes = False
+    """Whether every matrix keeps its shape and its field. Matrices are then decoded into the padded batch."""
     batch_field = ""
     """A field that it can write straight into a padded batch. Its `operand` is then the place, or None."""
 

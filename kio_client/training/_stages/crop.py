@@ -12,6 +12,7 @@ from kio_client.core.backend import Rows
 from kio_client.core.batch import Indices
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.rng import crop_start
+from kio_client.corpora.column import fetch_together
 from kio_client.corpora.corpus import Corpus
 from kio_client.corpora.schema import Schema
 from kio_client.training._minibatch import column_values
@@ -91,14 +92,13 @@ class Crop(FrameChoice):
         parts = [
             None if window == (0, count) else window for window, count in zip(windows, frames, strict=True)
         ]
-        columns: Columns = {}
-        for name, column in corpus.columns.items():
-            if name not in self.cut:
-                columns[name] = column.fetch(rows)
-            elif column.cuts_rows:
-                columns[name] = column.fetch(rows, parts)
-            else:
-                values = zip(column_values(column.fetch(rows)), windows, strict=True)
+        cut = {name: column.cuts_rows for name, column in corpus.columns.items() if name in self.cut}
+        columns: Columns = {
+            **fetch_together(corpus.columns, rows, {name: parts for name in cut if cut[name]})
+        }
+        for name, by_table in cut.items():
+            if not by_table:
+                values = zip(column_values(columns[name]), windows, strict=True)
                 columns[name] = [frames_of(value, range(*window)) for value, window in values]
         return columns
 

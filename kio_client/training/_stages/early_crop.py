@@ -9,6 +9,7 @@ from typing import Any
 
 from kio_client.core.backend import Rows
 from kio_client.core.batch import Indices
+from kio_client.corpora.column import fetch_together
 from kio_client.corpora.corpus import Corpus
 from kio_client.training._signal import resampled_length
 from kio_client.training._stages.audio import Resample
@@ -34,10 +35,7 @@ def fetch_cropped(
             return crop.fetch(corpus, rows, contexts), stages
         case [Resample() as resample, Crop() as crop, *_] if crop.cut == resample.fields == [corpus.main]:
             stretches = _ResampledStretches(resample, crop, corpus, rows, contexts)
-            columns: Columns = {
-                name: column.fetch(rows, stretches.parts if name == corpus.main else ())
-                for name, column in corpus.columns.items()
-            }
+            columns: Columns = {**fetch_together(corpus.columns, rows, {corpus.main: stretches.parts})}
             return columns, tuple(stretches if stage is resample else stage for stage in stages)
     return None
 

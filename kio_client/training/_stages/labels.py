@@ -23,6 +23,8 @@ _ENCODED_KINDS = {"token": "int32", "int32": "int32", "token_vector": "int32_vec
 
 
 class Tokenize(Stage):
+    keeps_shapes = True
+
     def __init__(self, given: Schema, tokenizer: Tokenizer, unit: Unit, unknown: str | None) -> None:
         text = _description(given, "text")
         if text.kind not in ("token_vector", "token", None):
@@ -60,6 +62,7 @@ class Tokenize(Stage):
 
 
 class Encode(Stage):
+    keeps_shapes = True
     commutes_with_crop = True
 
     def __init__(self, given: Schema, field: str, table: SymbolTable) -> None:

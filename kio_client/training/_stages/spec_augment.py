@@ -20,6 +20,7 @@ class SpecAugment(FrameChoice):
     """It changes the features in place. The fields that follow them get the nearest of their old frames."""
 
     plans_as_listed = False
+    keeps_shapes = True
 
     def __init__(self, given: Schema, p: float, settings: SpecAugmentSettings) -> None:
         super().__init__(given)

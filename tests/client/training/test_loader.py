@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import kio_client as kio
+from kio_client.corpora.field_tables import StoredTable
+from tests.support import archives
 from tests.support.data_dirs import DIM, LENGTHS, assert_padded, make_data_dir, write_table
 
 
@@ -56,6 +58,46 @@ def test_a_batch_takes_one_call_for_each_table_and_node(root, train, fetches):
     assert sorted(name for name, _ in fetches) == [
         f"scp:{folder.path}/{file}.scp" for folder in (other, train) for file in ("feats", "vad")
     ]
+
+
+def test_the_served_fields_of_a_batch_are_fetched_at_the_same_time(root, shared_server, monkeypatch):
+    tables = {name: archives.matrices(5, seed=seed) for seed, name in enumerate(["feats", "second", "third"])}
+    for name, table in tables.items():
+        archives.write_table(root / f"{name}.ark", table)
+    data = kio.Dataset({name: f"{shared_server.url}/{root.name}/{name}.ark" for name in tables})
+    loader, all_asked, fetch = (
+        data.batches(max_frames=100),
+        threading.Barrier(3, timeout=20),
+        StoredTable.fetch,
+    )
+
+    def fetch_with_the_others(table, *arguments):
+        all_asked.wait()
+        return fetch(table, *arguments)
+
+    monkeypatch.setattr(StoredTable, "fetch", fetch_with_the_others)
+    [batch] = loader
+    for name, table in tables.items():
+        for key, row, length in zip(batch.keys, batch[name], batch.lengths[name], strict=True):
+            assert np.array_equal(row[:length], table[key])
+    (root / "third.ark").write_bytes(b"")
+    with pytest.raises(kio.ChangedError, match=r"third\.ark"):
+        list(loader)
+
+
+@pytest.mark.parametrize("source", ["file", "memory", "map"])
+def test_cmvn_in_a_batch_writes_over_nothing_that_is_used_again(root, source):
+    archives.write_table(root / "x.ark", table := archives.matrices(5))
+    kept = archives.matrices(5)["utt00000"]
+    data = kio.Dataset({"feats": root / "x.ark"}, preload=source == "memory")
+    if source == "map":
+        data, table = data.map(lambda example: {"feats": kept}), dict.fromkeys(table, kept.copy())
+    stats = np.array([[1, 2, 3, 4, 2], [9, 9, 9, 9, 0]], float)
+    loader = data.cmvn(stats, norm_vars=True).batches(max_frames=100, pad={"feats": -7})
+    for batch in [*loader, *loader]:
+        for key, row, length in zip(batch.keys, batch["feats"], batch.lengths["feats"], strict=True):
+            assert np.array_equal(row[:length], kio.transforms.cmvn(table[key], stats, norm_vars=True))
+            assert (row[length:] == -7).all()
 
 
 def test_several_batches_are_in_flight_at_once(train):

@@ -36,6 +36,9 @@ from benchmarks.workloads import Data, sections
 @click.option("--list", "listing", is_flag=True, help="Print the names, and run nothing.")
 @click.option("--report", "reporting", is_flag=True, help="Print the recorded results, and run nothing.")
 @click.option(
+    "--targets", is_flag=True, help="With --report: print every row with its target, as a run does."
+)
+@click.option(
     "--chart",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Draw the recorded results to a .png or .svg, and run nothing.",
@@ -48,6 +51,7 @@ def main(
     peers: str,
     listing: bool,
     reporting: bool,
+    targets: bool,
     chart: Path | None,
 ) -> None:
     """Measure kio against its peers, and print Markdown tables.
@@ -61,11 +65,11 @@ def main(
         for section in chosen:
             click.echo(f"{section.name}: {' '.join(workload.name for workload in section.workloads)}")
     elif reporting or chart:
-        _show(chosen, path, scale, reporting, chart)
+        _show(chosen, path, scale, reporting, targets, chart)
     else:
         workloads = [workload for section in chosen for workload in section.workloads]
         measured = _run(workloads, repeat, peers, path)
-        click.echo(report(chosen, measured, scale))
+        click.echo(report(chosen, measured, scale, targets=True))
         if failed := [workload.name for workload in workloads if workload.name not in measured]:
             raise click.ClickException(f"these failed: {' '.join(failed)}")
 
@@ -113,11 +117,13 @@ def _run(workloads: list[Workload], repeat: int, peers: str, path: Path) -> dict
     return measured
 
 
-def _show(chosen: list[Section], path: Path, scale: float, reporting: bool, chart: Path | None) -> None:
+def _show(
+    chosen: list[Section], path: Path, scale: float, reporting: bool, targets: bool, chart: Path | None
+) -> None:
     if not (recorded := results.load(path)):
         raise click.ClickException(f"{path} holds no results: run with this --scale and --data first")
     if reporting:
-        click.echo(report(chosen, recorded, scale))
+        click.echo(report(chosen, recorded, scale, targets))
     if chart:
         from benchmarks.chart import draw
 

@@ -1,4 +1,4 @@
-"""One picture of kio's speed against its peers and its targets."""
+"""One picture of kio's speed against its peers."""
 
 from __future__ import annotations
 
@@ -7,20 +7,18 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from benchmarks.report import digits
 from benchmarks.results import Result
 from benchmarks.rows import Row, Spread, rows
 from benchmarks.workload import Section
 
-_MET, _MISSED, _INK, _FAINT = "#3b7dbf", "#e08a3c", "#222222", "#777777"
-_TARGET = {"marker": "|", "markersize": 19, "markeredgewidth": 2.2, "linestyle": "", "color": _INK}
+_BAR, _INK, _FAINT = "#3b7dbf", "#222222", "#777777"
 
 
 def draw(sections: Sequence[Section], results: Mapping[str, Result], scale: float, path: Path) -> None:
     """The format follows the suffix of `path`. Raises ValueError if no charted workload has a result."""
-    lines: list[str | tuple[Row, Spread, float]] = []
+    lines: list[str | tuple[Row, Spread]] = []
     for section in sections:
         bars = [bar for row in rows(section, results) if (bar := _as_speed(row))]
         lines += [section.title, *bars] if section.charted and bars else []
@@ -35,14 +33,13 @@ def draw(sections: Sequence[Section], results: Mapping[str, Result], scale: floa
         if isinstance(line, str):
             axes.text(-0.015, y + 0.1, line, weight="bold", color=_INK, **margin)
             continue
-        row, speed, target = line
+        row, speed = line
         axes.text(-0.015, y - 0.16, row.workload.title, size=9.5, color=_INK, **margin)
         axes.text(-0.015, y + 0.22, f"against {row.peer}", size=8, color=_FAINT, **margin)
-        axes.barh(y, speed.middle - 1, 0.5, left=1, color=_MET if row.met else _MISSED)
+        axes.barh(y, speed.middle - 1, 0.5, left=1, color=_BAR)
         axes.plot([speed.low, speed.high], [y, y], color=_INK, linewidth=0.8)
-        axes.plot(target, y, **_TARGET)
         axes.text(1.08, y, f"{digits(speed.middle)}x", weight="bold", color=_INK, **margin)
-        extent += [speed.low, speed.high, target]
+        extent += [speed.low, speed.high]
 
     axes.set_xscale("log")
     ticks = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50]
@@ -56,21 +53,15 @@ def draw(sections: Sequence[Section], results: Mapping[str, Result], scale: floa
     axes.grid(axis="x", color="#e6e6e6")
     axes.axvline(1, color=_FAINT, linewidth=0.8)
     axes.spines[["left", "right", "top"]].set_visible(False)
-    keys = [
-        Patch(color=_MET, label="met"),
-        Patch(color=_MISSED, label="missed"),
-        Line2D([], [], label="target", **{**_TARGET, "markersize": 11}),
-        Line2D([], [], label="lowest to highest round", color=_INK, linewidth=0.8),
-    ]
-    axes.legend(handles=keys, ncols=4, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize=9)
+    keys = [Line2D([], [], label="lowest to highest round", color=_INK, linewidth=0.8)]
+    axes.legend(handles=keys, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize=9)
     figure.savefig(path, dpi=130)
 
 
-def _as_speed(row: Row) -> tuple[Row, Spread, float] | None:
-    """The ratio and its target. A cost is inverted, so that further right is always better."""
-    ratio, target = row.ratio, row.figure.target
-    if not (ratio and target):
+def _as_speed(row: Row) -> tuple[Row, Spread] | None:
+    """Only figures with a target are drawn. A cost is inverted, so that further right is always better."""
+    if not ((ratio := row.ratio) and row.figure.target):
         return None
     if row.figure.ratio == "speed":
-        return row, ratio, target
-    return row, Spread(1 / ratio.middle, 1 / ratio.high, 1 / ratio.low), 1 / target
+        return row, ratio
+    return row, Spread(1 / ratio.middle, 1 / ratio.high, 1 / ratio.low)

@@ -4,32 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
+from statistics import median
 
 from benchmarks.results import Result
 from benchmarks.rows import Row, rows
 from benchmarks.workload import Section
 
 _PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
+_SLOWEST = 5
 _LEGEND = (
     "Figures are medians. Speed is the peer's time over kio's, cost and rate are kio's figure over the"
     ' peer\'s, and brackets hold the lowest and the highest round. "Library" is kaldi_native_io.'
 )
 
 
-def report(sections: Sequence[Section], results: Mapping[str, Result], scale: float) -> str:
+def report(sections: Sequence[Section], results: Mapping[str, Result], scale: float, targets: bool) -> str:
+    """With `targets`, every row and whether it met its target. Without, the form that the manual has."""
     shown = [results[each.name] for section in sections for each in section.workloads if each.name in results]
     parts = [*dict.fromkeys(result.machine for result in shown), _LEGEND]
     parts += dict.fromkeys(note for result in shown for note in result.notes)
     if scale != 1:
-        parts.append(f"**Measured at {scale:g} times the sizes that the targets are meant for.**")
+        parts.append(f"**Measured at {scale:g} times the full sizes.**")
     for section in sections:
         if found := list(rows(section, results)):
             compared = any(row.peer or row.figure.target for row in found)
-            parts += [f"### {section.title}", section.note, _comparison(found) if compared else _grid(found)]
+            parts += [f"### {section.title}", section.note]
+            if section.summarized and not targets:
+                summary, found = _summarized(found)
+                parts.append(summary)
+            parts.append(_comparison(found, targets) if compared else _grid(found))
     return "\n\n".join(parts)
 
 
-def _comparison(found: list[Row]) -> str:
+def _summarized(found: list[Row]) -> tuple[str, list[Row]]:
+    ranked = sorted(((row.ratio.middle, row) for row in found if row.ratio), key=itemgetter(0))
+    speeds = [speed for speed, _ in ranked]
+    summary = (
+        f"Over {len(speeds)} measurements, kio has {digits(speeds[0])} to {digits(speeds[-1])} times its"
+        f" peer's speed, and {digits(median(speeds))} times at the median. These are the slowest."
+    )
+    return summary, [row for _, row in ranked[:_SLOWEST]]
+
+
+def _comparison(found: list[Row], targets: bool) -> str:
     others = [*dict.fromkeys(name for row in found for name in _others(row))]
     lines = [
         [
@@ -37,8 +55,7 @@ def _comparison(found: list[Row]) -> str:
             _amount(row.ours.middle, row.figure.unit) if row.ratio else _ours_with_spread(row),
             f"{_amount(row.of(row.peer).middle, row.figure.unit)} ({row.peer})" if row.peer else "",
             _ratio(row),
-            _target(row),
-            {True: "yes", False: "**no**", None: ""}[row.met],
+            *([_target(row), {True: "yes", False: "**no**", None: ""}[row.met]] if targets else []),
             *(
                 _amount(row.of(name).middle, row.figure.unit) if name in _others(row) else ""
                 for name in others
@@ -46,7 +63,7 @@ def _comparison(found: list[Row]) -> str:
         ]
         for row in found
     ]
-    return _table(["Work", "kio", "Peer", "Ratio", "Target", "Met", *others], lines)
+    return _table(["Work", "kio", "Peer", "Ratio", *(["Target", "Met"] if targets else []), *others], lines)
 
 
 def _grid(found: list[Row]) -> str:

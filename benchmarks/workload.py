@@ -46,3 +46,5 @@ class Section(NamedTuple):
     note: str
     workloads: list[Workload]
     charted: bool = False
+    summarized: bool = False
+    """The manual gives only the range of its speeds, and its slowest rows."""

@@ -14,6 +14,7 @@ from benchmarks.contenders.batches import (
     STEP_SECONDS,
     Argsort,
     Batches,
+    FieldBatches,
     LibraryBatches,
     MixturePlanning,
     Planning,
@@ -26,7 +27,16 @@ from benchmarks.contenders.kaldiio_calls import kaldiio_workloads
 from benchmarks.contenders.lookups import BareCall, Lookup, RandomAccess
 from benchmarks.contenders.object_store import BatchesFromMinio
 from benchmarks.contenders.opening import Opening
-from benchmarks.contenders.streams import Flight, KaldiCopy, Kaldiio, LibraryCopies, Sequential, Stream
+from benchmarks.contenders.streams import (
+    BareStream,
+    Chunks,
+    Flight,
+    KaldiCopy,
+    Kaldiio,
+    LibraryCopies,
+    Sequential,
+    Stream,
+)
 from benchmarks.contenders.writes import ClassWrite, Create, KaldiioWrite
 from benchmarks.corpus_workloads import corpus_section
 from benchmarks.saving import saving_section
@@ -93,7 +103,8 @@ def sections(data: Data) -> list[Section]:
             "remote",
             "Through a server",
             "The library reads local files, and its arrays dangle unless a copy is named. A lookup includes"
-            " kio's reading and decoding; the bare call returns the same stored bytes from memory.",
+            " kio's reading and decoding; the bare call returns the same stored bytes from memory. The bare"
+            " stream sends the archive's bytes over grpcio, and copies each message once without parsing it.",
             list(_remote(data)),
             charted=True,
         ),
@@ -111,6 +122,7 @@ def sections(data: Data) -> list[Section]:
             "Compatibility classes",
             "Local files. Opening is timed, and a random-access reader gets every key once, in random order.",
             list(_classes(data)),
+            summarized=True,
         ),
         Section(
             "kaldiio",
@@ -155,18 +167,22 @@ def _readers(table: Table, form: str = "scp") -> list[Contender]:
 def _remote(data: Data) -> Iterator[Workload]:
     table = data.compressed
     title = f"Stream {table.count:,} compressed 80-d utterances"
-    yield Workload("stream-compressed", title, _speed(6), Stream(table), [Sequential(table)], _readers(table))
+    others = [BareStream(table), *_readers(table)]
+    yield Workload("stream-compressed", title, _speed(7), Stream(table), [Sequential(table)], others)
 
-    title = f"Shuffled padded batches of {table.count:,} compressed utterances"
-    yield Workload("batches", title, _speed(5), Batches(table), [LibraryBatches(table)])
+    for name, suffix, cmvn in [("batches", "", False), ("batches-cmvn", ", with cmvn", True)]:
+        title = f"Shuffled padded batches of {table.count:,} compressed utterances{suffix}"
+        batches = Batches(table, cmvn=cmvn), [LibraryBatches(table, cmvn=cmvn)]
+        yield Workload(name, title, _speed(5), *batches, [BareStream(table)])
     yield cached_epoch(table)
 
-    for name, table, what, target in [
-        ("vectors", data.vectors, "256-d vectors", 3),
-        ("alignments", data.alignments, "alignments of 900 frames", 8),
+    for name, reader, table, what, target in [
+        ("vectors", Stream, data.vectors, "256-d vectors", 3),
+        ("vector-chunks", Chunks, data.vectors, "256-d vectors in chunks", 5),
+        ("alignments", Stream, data.alignments, "alignments of 900 frames", 9),
     ]:
-        ours, peer = Stream(table, "ark"), Sequential(table, "ark")
-        others = [LibraryCopies(table, "ark"), *_readers(table, "ark")]
+        ours, peer = reader(table, "ark"), Sequential(table, "ark")
+        others = [BareStream(table), LibraryCopies(table, "ark"), *_readers(table, "ark")]
         yield Workload(
             f"stream-{name}", f"Stream {table.count:,} {what}", _speed(target), ours, [peer], others
         )
@@ -177,8 +193,10 @@ def _remote(data: Data) -> Iterator[Workload]:
         for size in _FLIGHT_BATCHES
     ]
     title = f"Stream {table.count:,} plain float matrices"
-    others = [Sequential(table), LibraryCopies(table), *_readers(table)]
+    others = [BareStream(table), Sequential(table), LibraryCopies(table), *_readers(table)]
     yield Workload("stream-plain", title, _speed(1), Stream(table), flights, others)
+    floor = [Figure("seconds", "s", "cost", 1.15)]
+    yield Workload("stream-plain-floor", title, floor, Stream(table), [BareStream(table)])
 
     table = data.few_compressed
     figures = [
@@ -193,7 +211,7 @@ def _remote(data: Data) -> Iterator[Workload]:
 def _local(data: Data) -> Iterator[Workload]:
     local = partial(Stream, remote=False)
     for name, table, form, target in [
-        ("compressed", data.compressed, "scp", 10),
+        ("compressed", data.compressed, "scp", 12),
         ("text", data.text, "ark", 3),
     ]:
         title, peers = f"Read {table.count:,} {name} matrices", [Sequential(table, form)]
@@ -332,6 +350,14 @@ def _delay(data: Data) -> Iterator[Workload]:
             [Training(table, round_trip=delay, prefetch=False, name="prefetch=0")],
             long=True,
         )
+    table = data.table("few-alignments", "int32_vector", 4000, values.alignments)
+    yield Workload(
+        "delay-fields",
+        f"50 ms: batches of {table.count:,} alignments in four fields",
+        _speed(0.8),
+        FieldBatches(table, round_trip=0.05, fields=4),
+        [FieldBatches(table, round_trip=0.05, fields=1, name="one field")],
+    )
     yield Workload(
         "object-store",
         f"Batches of {data.compressed.count:,} utterances from MinIO, 20 ms from the server",

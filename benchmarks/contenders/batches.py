@@ -28,20 +28,50 @@ from kio_client.training._planning.shares import apportion
 
 MAX_FRAMES = 20_000
 STEP_SECONDS = 0.02
+_MEANS = np.linspace(4, 12, BINS, dtype=np.float32)
+"""What `cmvn` subtracts."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batches(KioContender):
     prefetch: bool = True
+    cmvn: bool = False
 
     def prepare(self, server: Server) -> Job:
         data = kio.Dataset({"feats": self.rspecifier(server)})
+        if self.cmvn:
+            data = data.cmvn(np.append(_MEANS, 1)[None])
         batches = partial(data.batches, max_frames=MAX_FRAMES, rank=0, world_size=1)
         loader = batches() if self.prefetch else batches(prefetch=0)
         return lambda: ((" ".join(batch.keys), batch["feats"]) for batch in loader)
 
     def expected(self) -> Entries:
-        return LibraryBatches(self.table).delivered(Server())
+        return LibraryBatches(self.table, cmvn=self.cmvn).delivered(Server())
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldBatches(KioContender):
+    """Batches that have the same table of vectors under several names."""
+
+    fields: int
+
+    def prepare(self, server: Server) -> Job:
+        field = kio.Field(self.rspecifier(server), kind=self.table.kind)
+        data = kio.Dataset({f"field{number}": field for number in range(self.fields)})
+        loader = data.batches(max_frames=MAX_FRAMES, rank=0, world_size=1)
+        return lambda: (("", batch) for batch in loader)
+
+    def delivered(self, server: Server) -> Entries:
+        found = {
+            (key, name): row[:length].copy()
+            for _, batch in super().delivered(server)
+            for name, rows in batch.fields.items()
+            for key, row, length in zip(batch.keys, rows, batch.lengths[name], strict=True)
+        }
+        return ((key, found[key, name]) for key, name in sorted(found))
+
+    def expected(self) -> Entries:
+        return (entry for entry in self.table.look_up(sorted(self.table.keys())) for _ in range(self.fields))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +105,7 @@ class LibraryBatches(TableContender):
     """The same batches from the random-access reader. It is told the lengths, so it copies a matrix once."""
 
     name: str = LIBRARY
+    cmvn: bool = False
 
     def prepare(self, server: Server) -> Job:
         keys, rspecifier = self.table.keys(), self.table.rspecifier("scp")
@@ -87,7 +118,11 @@ class LibraryBatches(TableContender):
             batch = np.empty((len(rows), lengths[rows].max(), BINS), np.float32)
             for frames, key in zip(batch, names, strict=True):
                 matrix = reader[key]
-                frames[: len(matrix)], frames[len(matrix) :] = matrix, 0
+                if self.cmvn:
+                    np.subtract(matrix, _MEANS, out=frames[: len(matrix)])
+                else:
+                    frames[: len(matrix)] = matrix
+                frames[len(matrix) :] = 0
             return " ".join(names), batch
 
         return lambda: map(padded, np.split(plan.order, plan.ends[:-1]))

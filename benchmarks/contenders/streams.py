@@ -8,19 +8,50 @@ import subprocess
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import Any
 
+import grpc
 import kaldi_native_io as library
 import numpy as np
 
 import kio_client as kio
 from benchmarks.contenders.base import LIBRARY, Job, KioContender, TableContender
-from benchmarks.servers import Server, running
+from benchmarks.peers import stream
+from benchmarks.servers import NO_PROXY, Server, running
 from benchmarks.tables import Entries
 
 
 class Stream(KioContender):
     def prepare(self, server: Server) -> Job:
         return lambda: kio.read(self.rspecifier(server), self.table.read_kind)
+
+
+class Chunks(KioContender):
+    def prepare(self, server: Server) -> Job:
+        return lambda: (
+            ("", chunk) for chunk in kio.read(self.rspecifier(server), self.table.read_kind).chunks()
+        )
+
+    def delivered(self, server: Server) -> Entries:
+        for _, chunk in super().delivered(server):
+            yield from zip(chunk.keys, map(np.copy, np.split(chunk.data, chunk.offsets[1:-1])), strict=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BareStream(TableContender):
+    """The archive's bytes over grpcio, each message copied once into an array. Nothing is parsed."""
+
+    name: str = "bare gRPC stream"
+
+    def serve(self) -> AbstractContextManager[Server]:
+        return running("benchmarks.peers.stream", self.table.path("ark"))
+
+    def prepare(self, server: Server) -> Job:
+        read: Any = grpc.insecure_channel(server.address, NO_PROXY).unary_stream(stream.METHOD)
+        return lambda: (("", np.frombuffer(message, np.uint8).copy()) for message in read(b""))
+
+    def expected(self) -> Entries:
+        return (("", np.frombuffer(message, np.uint8)) for message in stream.messages(self.table.path("ark")))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -23,11 +24,12 @@ async def main(script: Path) -> None:
     async def get(key: bytes, context: object) -> bytes:
         return stored[key]
 
-    _, service, method = METHOD.split("/")
-    handler = grpc.method_handlers_generic_handler(
-        service, {method: grpc.unary_unary_rpc_method_handler(get)}
-    )
-    server = grpc.aio.server(handlers=[handler])
+    await serve(METHOD, grpc.unary_unary_rpc_method_handler(get))
+
+
+async def serve(path: str, handler: Any) -> None:
+    _, service, method = path.split("/")
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(service, {method: handler})])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(f"127.0.0.1:{port}", flush=True)

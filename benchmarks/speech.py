@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+import kio_client as kio
 from benchmarks.tables import Table
 from kio_server.cli.demo import SAMPLE
 
@@ -53,6 +54,16 @@ class SpeechDir(Table):
 
     def _write_lines(self, name: str, lines: Iterable[str]) -> None:
         (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
+
+
+class SpeechDirWithFeatures(SpeechDir):
+    FEATURES = "features"
+    """The folder inside it that is a data dir of its compressed filterbanks."""
+
+    def _fill(self) -> None:
+        super()._fill()
+        features = kio.Dataset(self.folder, fields=["wav"]).fbank(style="lhotse")
+        features.save(self.folder / self.FEATURES, compression=kio.CompressionMethod.kAutomaticMethod)
 
 
 class LongRecording(SpeechDir):

@@ -42,6 +42,7 @@ from benchmarks.corpus_workloads import corpus_section
 from benchmarks.saving import saving_section
 from benchmarks.startup import startup_section
 from benchmarks.tables import LongScript, Source, Table, WavTable
+from benchmarks.trainer_workloads import trainer_section
 from benchmarks.workload import Figure, Section, Workload
 
 TYPICAL: dict[str, tuple[int, Source]] = {
@@ -116,6 +117,7 @@ def sections(data: Data) -> list[Section]:
             charted=True,
         ),
         audio_section(data.folder, data.scaled),
+        trainer_section(data.folder, data.scaled, data.compressed),
         corpus_section(data.folder, data.scaled),
         Section(
             "classes",

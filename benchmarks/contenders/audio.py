@@ -26,9 +26,8 @@ from kio_client.transforms import fbank
 
 LHOTSE = "Lhotse"
 BATCH_SECONDS = 300
-
-_SPEEDS = (0.9, 1.0, 1.1)
-_FRAMES_PER_SECOND = 100
+SPEEDS = (0.9, 1.0, 1.1)
+FRAMES_PER_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class AudioContender(Contender):
             )
 
         before = clocks()
-        audio = sum(len(feats) for _, feats in job()) / _FRAMES_PER_SECOND
+        audio = sum(len(feats) for _, feats in job()) / FRAMES_PER_SECOND
         wall, trainer, data_node = (clocks() - before).tolist()
         sample = {"audio_per_second": audio / wall, "audio_per_cpu_second": audio / (trainer + data_node)}
         return {**sample, "server_percent": 100 * data_node / trainer} if server.pid else sample
@@ -136,7 +135,7 @@ class KioFeatureBatches(FeatureBatches):
         data = kio.Dataset(
             f"kio://{server.address}/" if server.address else self.table.folder, fields=["wav"]
         )
-        return data.speed(_SPEEDS) if self.augmented else data
+        return data.speed(SPEEDS) if self.augmented else data
 
     def _batches(self, data: kio.Dataset) -> Iterator[Any]:
         threads = {"prefetch": self.threads} if self.threads else {}
@@ -155,7 +154,7 @@ class LhotseFeatureBatches(FeatureBatches):
         if not self.augmented:
             return [(key, feats[:-2]) for key, feats in entries]
         waves = self.table.waves()
-        return [(key, _is_sped_up(waves[key], feats)) for key, feats in entries]
+        return [(key, is_sped_up(waves[key], feats)) for key, feats in entries]
 
     def exact(self) -> bool:
         return self.augmented
@@ -166,43 +165,56 @@ class LhotseFeatureBatches(FeatureBatches):
         return ((key, feats[:-2]) for key, feats in super().expected() or ())
 
     def _job(self, server: Server, spec_augment: bool) -> Job:
-        from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet, dataset
-        from torch.utils.data import DataLoader
-
-        recordings = RecordingSet.from_recordings(
-            Recording.from_file(self.table.audio_path(key), key) for key in sorted(self.table.keys())
-        )
-        supervisions = SupervisionSet.from_segments(
-            SupervisionSegment(each.id, each.id, 0, each.duration, text="") for each in recordings
-        )
-        cuts = CutSet.from_manifests(recordings, supervisions).to_eager()
+        cuts = lhotse_cuts(self.table)
 
         def epoch() -> Entries:
-            speed = dataset.PerturbSpeed([0.9, 1.1], p=2 / 3, randgen=random.Random(0))
-            features = dataset.K2SpeechRecognitionDataset(
-                input_strategy=dataset.OnTheFlyFeatures(_lhotse_fbank()),
-                cut_transforms=[speed] * self.augmented,
-                input_transforms=[dataset.SpecAugment()] * spec_augment,
-                return_cuts=True,
-            )
-            sampler = dataset.BucketingSampler(
-                cuts, max_duration=BATCH_SECONDS, num_buckets=min(10, len(cuts)), shuffle=True
-            )
-            for batch in DataLoader(features, sampler=sampler, batch_size=None):
-                labels = batch["supervisions"]
-                keys = [cut.recording_id.partition("_sp")[0] for cut in labels["cut"]]
-                yield from _unpadded(keys, batch["inputs"].numpy(), labels["num_frames"].numpy())
+            for batch in lhotse_loader(cuts, BATCH_SECONDS, self.augmented, spec_augment):
+                lengths = batch["supervisions"]["num_frames"]
+                yield from _unpadded(lhotse_keys(batch), batch["inputs"].numpy(), lengths.numpy())
 
         return epoch
+
+
+def lhotse_cuts(table: SpeechDir) -> Any:
+    from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
+
+    recordings = RecordingSet.from_recordings(
+        Recording.from_file(table.audio_path(key), key) for key in sorted(table.keys())
+    )
+    supervisions = SupervisionSet.from_segments(
+        SupervisionSegment(each.id, each.id, 0, each.duration, text="") for each in recordings
+    )
+    return CutSet.from_manifests(recordings, supervisions).to_eager()
+
+
+def lhotse_loader(cuts: Any, seconds: int, speed: bool, spec_augment: bool, **arguments: Any) -> Any:
+    """A DataLoader of padded filterbanks. The further arguments are DataLoader's."""
+    from lhotse import dataset
+    from torch.utils.data import DataLoader
+
+    features = dataset.K2SpeechRecognitionDataset(
+        input_strategy=dataset.OnTheFlyFeatures(_lhotse_fbank()),
+        cut_transforms=[dataset.PerturbSpeed([0.9, 1.1], p=2 / 3, randgen=random.Random(0))] * speed,
+        input_transforms=[dataset.SpecAugment()] * spec_augment,
+        return_cuts=True,
+    )
+    sampler = dataset.BucketingSampler(
+        cuts, max_duration=seconds, num_buckets=min(10, len(cuts)), shuffle=True
+    )
+    return DataLoader(features, sampler=sampler, batch_size=None, **arguments)
+
+
+def lhotse_keys(batch: Any) -> list[str]:
+    return [cut.recording_id.partition("_sp")[0] for cut in batch["supervisions"]["cut"]]
 
 
 def _unpadded(keys: list[str], feats: NDArray[Any], lengths: NDArray[Any]) -> Entries:
     return ((key, row[:length]) for key, row, length in zip(keys, feats, lengths, strict=True))
 
 
-def _is_sped_up(samples: Samples, feats: NDArray[Any]) -> bool:
-    frames = len(samples) / RATE * _FRAMES_PER_SECOND
-    return any(abs(frames / speed - len(feats)) < 2 for speed in _SPEEDS)
+def is_sped_up(samples: Samples, feats: NDArray[Any]) -> bool:
+    frames = len(samples) / RATE * FRAMES_PER_SECOND
+    return any(abs(frames / speed - len(feats)) < 2 for speed in SPEEDS)
 
 
 def _reference(samples: Samples, speed: float = 1.0) -> NDArray[np.float32]:

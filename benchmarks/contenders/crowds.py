@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Barrier
@@ -14,7 +15,7 @@ import kio_client as kio
 from benchmarks.contenders.base import Job, KioContender, Sample
 from benchmarks.contenders.lookups import percentiles
 from benchmarks.gauges import cpu_seconds
-from benchmarks.servers import Server
+from benchmarks.servers import Server, kio_server
 from benchmarks.tables import Entries, spans
 
 KEYS_PER_CALL = 16
@@ -26,6 +27,10 @@ class Crowd(KioContender):
     clients: int
     calls: int
     """Of all clients together."""
+    workers: int = 1
+
+    def serve(self) -> AbstractContextManager[Server]:
+        return kio_server(self.table.folder, self.round_trip, "--workers", self.workers)
 
     def prepare(self, server: Server) -> Job:
         return lambda: self._measure(server).items()
@@ -74,7 +79,8 @@ class Crowd(KioContender):
             **percentiles(latencies),
             "sent_per_second": sent / seconds,
             "frames_per_second": sum(frames) / seconds,
-            "server_cpu_per_gb": cpu / (sent / 1e9),
+            # With several workers, the process whose CPU time was read only supervises them.
+            **({"server_cpu_per_gb": cpu / (sent / 1e9)} if self.workers == 1 else {}),
         }
 
     def _client(

@@ -23,7 +23,7 @@ def blocks(file: FileBytes, format: AudioFormat) -> Iterator[tuple[int, NDArray[
         import av
     except ImportError:
         raise UsageError(
-            f"reading this {format.name} file needs PyAV where the file lies: pip install 'kio[av]'"
+            f"reading this {format.name} file needs PyAV where the file lies: pip install 'kaldi-kio[av]'"
         ) from None
     with as_file(file, len(file)) as stream:
         try:

@@ -153,7 +153,7 @@ def test_a_missing_extra_is_named_and_never_skipped(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "av", None)
     lay_out(a=shorten())
-    with pytest.raises(kio.UsageError, match=r"shorten file needs PyAV.*kio\[av\]"):
+    with pytest.raises(kio.UsageError, match=r"shorten file needs PyAV.*'kaldi-kio\[av\]'"):
         list(kio.read("scp,p:wav.scp"))
 
 

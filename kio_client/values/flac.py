@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from kio_client import kernels
 from kio_client.core.errors import DataError
+from kio_client.kernels import dispatch
 from kio_client.values import sndfile
 from kio_client.values.audio_formats import FileBytes, damaged
 from kio_client.values.sndfile import Sound
 
 STREAM_INFO_END = 42
+_KERNEL_BITS = 24
+"""The kernel decodes every undamaged file whose samples have at most this many bits."""
 
 
 class StreamInfo(NamedTuple):
@@ -45,8 +48,11 @@ def decode(file: memoryview, sound: Sound) -> NDArray[Any]:
     samples = np.empty((sound.samples, sound.channels), sound.dtype)
     if kernels.decode_flac(file, samples):
         return samples
+    # libFLAC puts silence in place of a missing frame, and may not say so. Only the MD5 would show that.
+    if dispatch.compiled and info.bits <= _KERNEL_BITS and not any(info.md5):
+        raise damaged()
     samples = sndfile.read(file, sound, 0, sound.samples)
-    info.check(samples)  # libFLAC puts silence in place of a missing frame, and may not say so
+    info.check(samples)
     return samples
 
 

@@ -65,3 +65,14 @@ def test_no_damage_gives_other_samples(implementation):
     for each in damaged:
         with pytest.raises(DataError):
             flac.decode(memoryview(each), flac.stream_info(each).sound)
+
+
+def test_frames_out_of_order_are_found_without_an_md5(compiled):
+    file = by_soundfile("FLAC")
+    file = file[:26] + bytes(16) + file[42:]
+    sound = flac.stream_info(file).sound
+    np.testing.assert_array_equal(flac.decode(memoryview(file), sound)[:, 0], SAMPLES)
+    a, b, c = (file.index(file[file.index(b"\xff\xf8") :][:4] + bytes([n])) for n in (2, 3, 4))
+    for each in (file[:a] + file[b:], file[:a] + file[b:c] + file[a:b] + file[c:], file[:b] + file[a:]):
+        with pytest.raises(DataError):
+            flac.decode(memoryview(each), sound)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 
-from kio_client.core.backend import Batches, Part, Rows, Segment
+from kio_client.core.backend import Batches, Part, Segment
 from kio_client.core.batch import Batch, Encoding, Packed
 from kio_client.core.errors import DataError
 from kio_client.core.keys import quoted
+from kio_client.core.packed_layouts import SAMPLE_RATE
 from kio_client.values.audio import packed_samples, samples_of
 
 
@@ -28,14 +29,15 @@ def _cut_batches(batches: Batches, keys: Sequence[bytes], parts: Sequence[Part])
             cut = Batch(batch.kind)
             for key, value in zip(batch.keys, batch.values(), strict=True):
                 part = next(part for asked, part in requests if asked == key)
-                rows = part.rows if isinstance(part, Segment) else None
-                cut.append(key, _cut(key, value, rows) if rows else value)
+                cut.append(key, _cut(key, value, part) if isinstance(part, Segment) else value)
             yield cut
 
 
-def _cut(key: bytes, value: Packed, rows: Rows) -> Packed:
-    start, stop = rows
-    if value.rows == stop - start or not value.cols:
+def _cut(key: bytes, value: Packed, segment: Segment) -> Packed:
+    if not (segment.rows and value.cols):
+        return value
+    start, stop = segment.rows
+    if value.rows == stop - start and _may_have(segment, stop, value):
         return value
     if not start <= stop <= value.rows:
         cause = f"rows {start:,} up to {stop:,} were asked for, but the value has {value.rows:,}"
@@ -44,3 +46,11 @@ def _cut(key: bytes, value: Packed, rows: Rows) -> Packed:
         return value._replace(rows=stop - start)
     rate, samples = samples_of(value)
     return packed_samples(rate, samples[start:stop])
+
+
+def _may_have(segment: Segment, samples: int, value: Packed) -> bool:
+    """Whether the segment's times leave room for so many samples. If not, `value` is the whole segment."""
+    if segment.end is None or not value.data:
+        return True
+    rate: int = SAMPLE_RATE.unpack_from(value.data)[0]
+    return samples <= int(segment.end * rate + 0.5) - int(segment.start * rate + 0.5)

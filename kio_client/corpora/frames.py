@@ -16,6 +16,8 @@ _NEAR_SHARE = 1 / 8
 """Labels within this share of the frames were meant to match too, as before a change of speed."""
 _LONGEST_HOP = 700
 """In samples: 40 ms at 16 kHz, and a little more. The characters of a transcript are sparser."""
+_WIDE_SPREAD = 8 * _NEAR_FRAMES
+"""If the middle half of the lengths spans this much, they do not follow the audio by chance at any hop."""
 
 
 def may_be_timed(name: str, kind: str, main_kind: str) -> bool:
@@ -46,4 +48,5 @@ def _grows_with(lengths: Indices, samples: Indices) -> bool:
     """Whether there is an item for every so many samples, as there is in an alignment."""
     share = np.median(lengths / np.maximum(samples, 1))
     near = abs(lengths - share * samples) <= _NEAR_FRAMES
-    return bool(share * _LONGEST_HOP >= 1 and 2 * np.count_nonzero(near) >= len(lengths))
+    telling = share * _LONGEST_HOP >= 1 or np.ptp(np.percentile(lengths, [25, 75])) >= _WIDE_SPREAD
+    return bool(telling and 2 * np.count_nonzero(near) >= len(lengths))

@@ -29,9 +29,11 @@ from kio_client.training._length_checks import (
     Predicate,
     accepted,
     check_fit,
+    counts_mixed_rates,
     probed_rates,
     single_rate,
     warn_if_audio_was_mapped,
+    with_doubtful_labels_left_whole,
     within,
 )
 from kio_client.training._operands import OperandTable, Scope, scope_of
@@ -199,7 +201,7 @@ class Dataset(Saveable):
         rows = self._subset.rows
         if min_frames or max_frames is not None:
             warn_if_audio_was_mapped(self._chain)
-            if len(probed_rates(self._chain, rows)) > 1:
+            if counts_mixed_rates(self._chain, self._lengths):
                 warn_of_mixed_rates("filter by frames", "filter(min_seconds=..., max_seconds=...)")
         bounds = (min_frames, max_frames), (min_seconds, max_seconds)
         rows = rows[within(self._lengths, self._schema.main, *bounds)]
@@ -372,7 +374,7 @@ class Dataset(Saveable):
 
         `vad` is a table; by default the field `vad`, or the data dir's vad.scp.
         """
-        return self._then(SelectVoiced(self._schema, vad))
+        return self._then(SelectVoiced(with_doubtful_labels_left_whole(self._chain, "select_voiced"), vad))
 
     def subsample(self, n: int = 1, offset: int = 0) -> Dataset:
         """`subsample-feats`, in the features and the per-frame labels."""
@@ -391,7 +393,8 @@ class Dataset(Saveable):
         Shorter utterances stay whole, or with `pad="repeat"` are tiled. The place depends on the epoch, the
         key and `seed`, which is by default the loader's. As the first transform, it fetches only its part.
         """
-        stage = Crop(self._schema, self._lengths, length, seconds, pad, seed)
+        schema = self._schema if seconds or pad else with_doubtful_labels_left_whole(self._chain, "crop")
+        stage = Crop(schema, self._lengths, length, seconds, pad, seed)
         if length is not None and (rates := probed_rates(self._chain, self._subset.rows)):
             if len(rates) > 1:
                 warn_of_mixed_rates("crop(length)", "crop(seconds=...)")

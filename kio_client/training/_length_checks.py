@@ -18,8 +18,10 @@ from kio_client.core.keys import quoted, to_texts
 from kio_client.core.kinds import KINDS
 from kio_client.corpora.column import values_of
 from kio_client.corpora.corpus import Corpus
+from kio_client.corpora.frames import LABELS
 from kio_client.corpora.key_lists import chunks
 from kio_client.corpora.lengths import DURATION_SLACK
+from kio_client.corpora.schema import Schema
 from kio_client.training._chain import StageChain
 from kio_client.training._stages.audio import PadTo
 from kio_client.training._stages.base import Lengths
@@ -31,6 +33,8 @@ Predicate = Callable[[dict[str, Any]], Any]
 
 _PROBES = 16
 """How many headers show whether rates are mixed. Reading all of them would run every pipe."""
+_UNREADABLE = DataError, MissingFileError, CommandError
+"""An entry whose rate cannot be read is reported later, when its samples are."""
 _USUAL_RATE = 16000.0
 _TOLERANCE = 1e-9
 """In seconds, so that floating point keeps an utterance that lies exactly on a bound."""
@@ -83,10 +87,20 @@ def probed_rates(chain: StageChain, rows: Indices) -> list[float]:
         return [main.rate]
     rates: set[float] = set()
     for row in spread(rows):
-        # An unreadable entry is reported when it is read.
-        with suppress(DataError, MissingFileError, CommandError):
+        with suppress(*_UNREADABLE):
             rates.update(chain.corpus.columns[schema.main].sample_rates(np.array([row])).tolist())
     return sorted(map(float, rates))
+
+
+def counts_mixed_rates(chain: StageChain, lengths: Lengths) -> bool:
+    """A filter never reads what it drops, so a rate that the probes miss would stay unnoticed.
+
+    This reads every header that gave a length. Listed times were all counted at their table's one rate.
+    """
+    if len(rates := probed_rates(chain, lengths.rows)) == 1:
+        with suppress(*_UNREADABLE):
+            return bool(np.ptp(lengths.rates(chain.schema.main)))
+    return len(rates) > 1
 
 
 def single_rate(chain: StageChain, rows: Indices, method: str) -> float:
@@ -109,6 +123,31 @@ def warn_if_audio_was_mapped(chain: StageChain) -> None:
             "frames, declare that with map(..., frame_shift=SECONDS). If not, filter before it",
             stacklevel=3,
         )
+
+
+def with_doubtful_labels_left_whole(chain: StageChain, method: str) -> Schema:
+    """The schema for a stage that cuts audio by a count. It warns of each field that it will leave whole.
+
+    Text, and labels that all have one length, can grow with the audio by chance. Such a stage has always
+    accepted them, and saved states depend on that. A chain with any newer stage refuses them.
+    """
+    schema, corpus = chain.schema, chain.corpus
+    if not (corpus.main and corpus.columns[corpus.main].kind == "wave"):
+        return schema
+    if not all(stage.plans_as_listed for stage in chain.stages):
+        return schema
+    for name, column in corpus.columns.items():
+        if schema.fields[name].per_frame is None:
+            lengths = corpus.lengths_of(name)[column.owners >= 0]
+            if column.kind == "token_vector" or (column.kind in LABELS and not np.ptp(lengths)):
+                warnings.warn(
+                    f"{method} leaves {name!r} whole, though its lengths suggest that it runs in time with "
+                    "the audio. If it does, compute the features first, with fbank() or map(..., "
+                    "frame_shift=SECONDS). If not, open it as Field(..., per_frame=False)",
+                    stacklevel=3,
+                )
+                schema = schema.updated({name: replace(schema.fields[name], per_frame=False)})
+    return schema
 
 
 def check_fit(stage: PadTo, before: Lengths) -> None:

@@ -106,10 +106,12 @@ def check_alignment(given: Schema, stage: str) -> None:
         if each.per_frame is None and each.kind == "wave" and given.computed:
             raise UsageError(f"{stage} cannot keep the audio {name!r} aligned with these frames")
         if each.per_frame is None:
+            beside_audio = given.fields[given.main].kind == "wave" and each.kind != "wave"
+            to_cut = "compute the features first" if beside_audio else "with per_frame=True"
             raise UsageError(
                 f"{stage} cannot keep {name!r} aligned, as its lengths do not show an item for each frame of "
-                f"{given.main!r}. Open it as Field(..., per_frame=False) to leave it whole, or with "
-                "per_frame=True to cut it."
+                f"{given.main!r}. Open it as Field(..., per_frame=False) to leave it whole, or {to_cut} "
+                "to cut it."
             )
 
 

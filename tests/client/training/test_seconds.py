@@ -72,6 +72,9 @@ def test_one_odd_rate_among_many_is_found_when_it_is_read(root):
         list(data.mfcc())
     with pytest.warns(UserWarning, match=r"crop\(seconds="):
         list(data.crop(100))
+    with pytest.warns(UserWarning, match="min_seconds="):
+        assert "u01" not in data.filter(min_frames=500)
+    assert len(data.filter(min_seconds=0.05)) == len(data.resample(16000).filter(min_frames=500)) == 40
 
 
 def test_counting_samples_of_mixed_rates_warns_and_keeps_its_lengths(mixed, listing):
@@ -107,6 +110,36 @@ def test_a_crop_that_leaves_mapped_features_whole_warns(plain):
     example = plain.map(with_feats, frame_shift=0.01).crop(20)["b"]
     assert len(example["feats"]) == 20
     np.testing.assert_array_equal(example["feats"], kio.transforms.fbank(example["wav"]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "seconds", "counts"),
+    [("token_vector", (0.5, 1, 1.5), (48, 98, 148)), ("int32_vector", (1, 1, 1), (40, 40, 40))],
+)
+def test_a_crop_by_samples_warns_of_labels_that_may_be_timed(root, kind, seconds, counts):
+    make_audio_dir(root, {key: noise(16000, each) for key, each in zip("abc", seconds, strict=True)})
+    write_lines(root / "labels", (key + " 1" * count for key, count in zip("abc", counts, strict=True)))
+    data = kio.Dataset(root, tables={"labels": kio.Field(f"ark:{root}/labels", kind)})
+    with pytest.warns(UserWarning, match="crop leaves 'labels' whole.*per_frame=False"):
+        cropped = data.crop(800)
+    assert [(each["wav"].data.size, len(each["labels"])) for each in cropped] == [(800, n) for n in counts]
+    for newer in (lambda: data.crop(seconds=0.1), lambda: data.mono().crop(800)):
+        with pytest.raises(kio.UsageError, match=r"cannot keep 'labels' aligned.*compute the features first"):
+            newer()
+
+
+def test_text_labels_with_a_long_hop_are_told_from_a_transcript(root):
+    seconds = {"a": 0.5, "b": 1, "c": 2, "d": 3}
+    make_audio_dir(root, {key: noise(48000, each) for key, each in seconds.items()})
+
+    def faster(counts):
+        write_lines(root / "labels", (key + " x" * n for key, n in zip(seconds, counts, strict=True)))
+        labels = kio.Field(f"ark:{root}/labels", "token_vector")
+        return kio.Dataset(root, tables={"labels": labels}).speed([1.1])
+
+    assert len(faster([6, 13, 22, 36])["a"]["labels"]) == 6
+    with pytest.raises(kio.UsageError, match="speed cannot keep 'labels' aligned"):
+        faster([24, 49, 99, 149])
 
 
 def test_a_map_that_keeps_the_length_does_not_warn_and_may_get_the_key(plain):

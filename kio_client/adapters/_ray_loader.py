@@ -38,7 +38,7 @@ class RayLoader(Loader):
 
     def __init__(self, loader: Loader, actors: int, **actor_options: Any) -> None:
         given = delivery_of(loader)
-        self._schedule = given.schedule
+        super().__init__(given.schedule, given.maker, given.prefetch, given.dropped)
         self._delivery: _ActorDelivery = _ActorDelivery(given, whole("actors", actors, 1), actor_options)
 
     def close(self) -> None:

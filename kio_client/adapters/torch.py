@@ -6,20 +6,19 @@ state, so the batches do not depend on how many there are or on how they were st
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 from kio_client.adapters._device import with_copies
-from kio_client.adapters._frameworks import calling, take_rank
-from kio_client.adapters._lightning_loop import LightningLink, refuse_distributed_sampler, refuse_unsharded
 from kio_client.core.errors import UsageError
 from kio_client.core.rng import draw
 from kio_client.training import Loader, Minibatch
@@ -27,6 +26,8 @@ from kio_client.training._batch_maker import BatchMaker, SkipCounter
 from kio_client.training._loader import delivery_of
 from kio_client.training._minibatch import by_field, padded
 from kio_client.training._schedule import Pass, Schedule, Step
+from kio_client.training._trainers.callers import calling, take_rank
+from kio_client.training._trainers.lightning import refuse_distributed_sampler, refuse_unsharded
 
 __all__ = ["TensorBatch", "TorchLoader", "collate", "dataloader_arguments"]
 
@@ -35,22 +36,27 @@ class TensorBatch(Minibatch, tuple[Any, ...]):  # type: ignore[misc]
     """A batch whose arrays, and their lengths, are tensors."""
 
     # DistributedDataParallel moves only the tensors in dicts, lists and tuples, and a dict needs `keys` for a
-    # method. So this is a named tuple of its attributes, which DDP takes apart and builds again.
-    _fields = tuple(each.name for each in fields(Minibatch))
+    # method. So this is a named tuple whose one item is the dict of its attributes. DDP builds it again from
+    # that item, and transformers' Trainer from a generator of it.
+    _fields = ("attributes",)
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
-    def __new__(cls, *attributes: Any, **named: Any) -> TensorBatch:
+    def __new__(cls, *arguments: Any, **named: Any) -> TensorBatch:
         return super().__new__(cls)
 
-    def __init__(self, keys: Any, *attributes: Any, **named: Any) -> None:
-        # transformers' Trainer builds any tuple again from a generator of its items.
-        super().__init__(*(keys if isinstance(keys, Generator) else (keys, *attributes)), **named)
+    def __init__(self, keys: Any, *arguments: Any, **named: Any) -> None:
+        if isinstance(keys, Generator):
+            [keys] = keys
+        if isinstance(keys, dict):
+            vars(self).update(keys)
+        else:
+            super().__init__(keys, *arguments, **named)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._asdict().values())
+        yield vars(self)
 
     def _asdict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._fields}
+        return {"attributes": vars(self)}
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> TensorBatch:
         """A batch with every tensor on `device`."""
@@ -66,12 +72,7 @@ class TorchLoader(Loader):
     With `num_workers`, a torch DataLoader makes the batches; without, `loader` does. With `device`, the
     batches come on that device, and the next two are copied ahead. The other arguments are DataLoader's,
     such as `pin_memory`, `persistent_workers` and `multiprocessing_context`.
-
-    A Lightning trainer that is given this loader chooses its rank and its epochs.
     """
-
-    batch_sampler = None
-    """Lightning reads this of every loader that has a `sampler`."""
 
     def __init__(
         self,
@@ -84,8 +85,13 @@ class TorchLoader(Loader):
         given = self._given = delivery_of(loader)
         super().__init__(given.schedule, given.maker, given.prefetch, given.dropped)
         self._steps = _Steps()
-        ours = {"dataset": _Batches(given.maker), "batch_sampler": self._steps, "collate_fn": _as_tensors}
-        if taken := arguments.keys() & {*ours, "batch_size", "shuffle", "sampler", "drop_last", "in_order"}:
+        ours = {
+            "dataset": _Batches(given.maker),
+            "sampler": self._steps,
+            "batch_size": None,
+            "collate_fn": _as_tensors,
+        }
+        if taken := arguments.keys() & {*ours, "shuffle", "batch_sampler", "drop_last", "in_order"}:
             raise UsageError(f"{min(taken)} cannot be set here, since Dataset.batches() plans the batches")
         # Left alone, each loop would draw from torch's global generator, and a resumed run would differ.
         self._generator = torch.Generator()
@@ -94,21 +100,9 @@ class TorchLoader(Loader):
         self._device = None if device is None else torch.device(device)
         arguments.setdefault("pin_memory", self._device is not None and self._device.type == "cuda")
         self._workers: DataLoader[TensorBatch] = DataLoader(**ours, num_workers=num_workers, **arguments)
-        self.sampler = LightningLink(given.schedule)
-        """Has `set_epoch`, where trainers look for it."""
-
-    def __len__(self) -> int:
-        return len(self.sampler)
 
     def __iter__(self) -> Iterator[TensorBatch]:
         return self.sampler.loop(self._loop)
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.sampler.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
-        super().load_state_dict(state, strict=strict)
-        self.sampler.state_was_loaded()
 
     def _loop(self) -> Iterator[TensorBatch]:
         if (device := self._device) is None:
@@ -146,7 +140,8 @@ def dataloader_arguments(loader: Loader) -> dict[str, Any]:
     delivery = delivery_of(loader)
     batches = _Batches(delivery.maker, SkipCounter(delivery.maker), delivery.schedule)
     steps = _StatefulSteps(delivery.schedule, batches)
-    return {"dataset": batches, "batch_sampler": steps, "collate_fn": _as_tensors}
+    sampling = {"batch_sampler": steps} if _has_lone_accelerator() else {"sampler": steps, "batch_size": None}
+    return {"dataset": batches, **sampling, "collate_fn": _as_tensors}
 
 
 def collate(examples: Sequence[Mapping[str, Any]], pad: Mapping[str, float] | None = None) -> TensorBatch:
@@ -166,15 +161,14 @@ class _Batches:
     schedule: Schedule | None = None
     """None in a worker that was spawned, which has no use for the plan."""
 
-    def __len__(self) -> int:
-        refuse_distributed_sampler()
-        return self.maker.epoch_size
-
-    def __getitems__(self, step: Step) -> Minibatch:
+    def __getitem__(self, step: Step) -> Minibatch:
         batch = self.maker(step)
         if self.skips:
             self.skips.count(step, batch)
         return batch
+
+    __getitems__ = __getitem__
+    """What a DataLoader with a `batch_sampler` calls."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Batches, (self.maker, self.skips)
@@ -201,22 +195,23 @@ class _Steps:
         return iter(self.current)
 
 
-@dataclass
-class _StatefulSteps:
+class _StatefulSteps(BatchSampler):
     """A sampler that counts a step once it is handed out. StatefulDataLoader notes the state at each.
 
-    accelerate gives each of N ranks every Nth item. These steps are one rank's already, so there each comes N
-    times.
+    accelerate shards only a BatchSampler, and gives each of N ranks every Nth item. These steps are one
+    rank's already, so there each comes N times.
     """
 
-    schedule: Schedule
-    sampler: _Batches
-    """Has `set_epoch`, where trainers look for it."""
+    def __init__(self, schedule: Schedule, batches: _Batches) -> None:
+        self.schedule = schedule
+        # Trainers look for `set_epoch` on a sampler, or on the `sampler` of a batch sampler.
+        self.set_epoch, self.sampler = batches.set_epoch, batches
 
     def __len__(self) -> int:
+        refuse_distributed_sampler()
         return self._copies() * len(self.schedule)
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[Any]:
         copies, steps = self._copies(), self.schedule.begin()
         for step in steps:
             steps.consume(step)
@@ -240,6 +235,12 @@ class _StatefulSteps:
         return self.schedule.world_size
 
 
+def _has_lone_accelerator() -> bool:
+    """On a single process, accelerate's `prepare` fails for any DataLoader with `batch_size=None`."""
+    state = sys.modules.get("accelerate.state")
+    return bool(state and state.is_initialized() and state.AcceleratorState().num_processes == 1)
+
+
 def _as_tensors(batch: Minibatch) -> TensorBatch:
     return _converted(batch, np.ndarray, torch.from_numpy)
 
@@ -250,4 +251,4 @@ def _converted(batch: Minibatch, kind: type, convert: Callable[[Any], Any]) -> T
             return {name: converted(each) for name, each in value.items()}
         return convert(value) if isinstance(value, kind) else value
 
-    return TensorBatch(*(converted(getattr(batch, name)) for name in TensorBatch._fields))
+    return TensorBatch(converted(vars(batch)))

@@ -8,18 +8,24 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from kio_client.adapters._frameworks import take_rank
-from kio_client.adapters.torch import TensorBatch, TorchLoader, collate
+from kio_client.adapters.torch import TensorBatch, TorchLoader
+from kio_client.adapters.torch import collate as collate_batch
 from kio_client.core.errors import UsageError
 from kio_client.training import Loader
 from kio_client.training._loader import delivery_of
+from kio_client.training._trainers.callers import take_rank
 
-__all__ = ["KioTrainer"]
+__all__ = ["KioTrainer", "collate"]
 
 _STATE_NAME = "kio"
 """The loader's entry in `stateful_callbacks` of a checkpoint's trainer_state.json."""
 
 _Inputs = Callable[[TensorBatch], Mapping[str, Any]]
+
+
+def collate(examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A plain Trainer's `data_collator`. It pads `labels` with -100, which transformers' losses ignore."""
+    return collate_batch(examples, {"labels": -100} if "labels" in examples[0] else {}).as_dict()
 
 
 class KioTrainer(Trainer):
@@ -98,4 +104,4 @@ class _EndlessBatches(TrainerCallback):
 def _collated(
     inputs: _Inputs, pad: Mapping[str, float], examples: Sequence[Mapping[str, Any]]
 ) -> Mapping[str, Any]:
-    return inputs(collate(examples, pad))
+    return inputs(collate_batch(examples, pad))

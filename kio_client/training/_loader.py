@@ -17,6 +17,7 @@ from kio_client.core.traffic import TRAFFIC_COUNTS
 from kio_client.training._batch_maker import BatchMaker, SkipCounter
 from kio_client.training._minibatch import Minibatch
 from kio_client.training._schedule import Pass, Schedule
+from kio_client.training._trainers.lightning import LightningLink
 
 _M = TypeVar("_M", bound=Minibatch)
 
@@ -25,10 +26,16 @@ class Loader:
     """The batches of one rank, an epoch to a loop. `Dataset.batches` makes one.
 
     A loop begins at the start of the epoch, except that the first after `load_state_dict` goes on from there.
+    A Lightning trainer that is given the loader chooses its rank and its epochs.
     """
+
+    batch_sampler = None
+    """Lightning reads this of every loader that has a `sampler`."""
 
     def __init__(self, schedule: Schedule, maker: BatchMaker, prefetch: int, dropped: int) -> None:
         self._schedule, self._delivery = schedule, Delivery(schedule, maker, prefetch, dropped)
+        self.sampler = LightningLink(schedule)
+        """Has `set_epoch`, where trainers look for it."""
 
     @property
     def epoch(self) -> int:
@@ -40,14 +47,14 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of the loop under way, or of the next one. It is the same on every rank."""
-        return len(self._schedule)
+        return len(self.sampler)
 
     def __iter__(self) -> Iterator[Minibatch]:
-        return self._delivery.loop(self._delivery.prefetched)
+        return self.sampler.loop(lambda: self._delivery.loop(self._delivery.prefetched))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON data. It is the same on every rank."""
-        return self._schedule.state_dict()
+        return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Makes the next loop go on from `state`, which may be from any rank of any world size.
@@ -56,6 +63,7 @@ class Loader:
         `strict` the tables may have changed, as long as the keys and the lengths have not.
         """
         self._schedule.load_state_dict(state, strict)
+        self.sampler.state_was_loaded()
 
     def stats(self) -> dict[str, float]:
         """Totals for this rank since the loader was made. `padding` is a share of the padded frames.

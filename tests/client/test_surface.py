@@ -36,7 +36,7 @@ MODULES = {
     "adapters/ray": "RayLoader TableDatasource read_table",
     "adapters/returnn": "KioDataset",
     "adapters/torch": "TensorBatch TorchLoader collate dataloader_arguments",
-    "adapters/transformers": "KioTrainer",
+    "adapters/transformers": "KioTrainer collate",
 }
 PRIVATE_PACKAGES = ("compat", "core", "corpora", "kernels", "tables", "values", "wire")
 
@@ -53,7 +53,7 @@ MEMBERS = {
     aio.Reader: "aclose chunks close",
     aio.Table: "close contains get get_many items keys shapes",
     aio.Writer: "abort close flush write",
-    training.Loader: "epoch load_state_dict set_epoch state_dict stats",
+    training.Loader: "batch_sampler epoch load_state_dict set_epoch state_dict stats",
     training.Minibatch: "as_dict keys fields lengths sample_rates sources skipped",
     training.Mixture: "batches counts datasets fields filter map labels symbols encode tokenize "
     + "add_noise fbank mfcc mono pad_to resample reverb spec_augment speed unit_scale volume "

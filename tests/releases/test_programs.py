@@ -100,6 +100,14 @@ def test_clients_and_servers_of_both_versions_work_together(release, today, serv
     assert call(today, servers.release) == expected
 
 
+@pytest.mark.heavy
+def test_dataloader_arguments_and_tensor_batches_are_used_as_before(release, today, stored, tmp_path):
+    pytest.importorskip("torch")
+    expected = release.run("tensors", tmp_path, stored.folder / "data", cwd=stored.folder)
+    assert expected["arguments"][0] == ["batch_size", "collate_fn", "dataset", "sampler"]
+    assert today.run("tensors", tmp_path, stored.folder / "data", cwd=stored.folder) == expected
+
+
 @pytest.mark.parametrize(
     ("function", "compatible"),
     [

@@ -31,9 +31,10 @@ def recorder(package=lightning):
         def training_step(self, batch, _):
             if self.global_step == self.fail_at:
                 raise ZeroDivisionError
-            self.trained.append((self.current_epoch, batch.keys, batch["feats"].numpy().sum().item()))
+            feats = torch.as_tensor(batch["feats"])
+            self.trained.append((self.current_epoch, batch.keys, feats.numpy().sum().item()))
             self.log("size", float(len(batch)), on_epoch=True, batch_size=len(batch))
-            return (self.weight * batch["feats"]).sum()
+            return (self.weight * feats).sum()
 
         def validation_step(self, batch, _):
             self.validated.append((self.current_epoch, batch.keys))
@@ -64,6 +65,7 @@ def main(url, folder):
     data = kio.Dataset(url).crop(50)
     # These are made before Lightning has launched the other rank, as in a user's script.
     plain, again = (TorchLoader(data.batches(**BATCHES)) for _ in range(2))
+    bare = data.batches(**BATCHES)
     module = DataModule(data, data, **BATCHES)
     refused = {
         "DataLoader": torch.utils.data.DataLoader(**dataloader_arguments(data.batches(**BATCHES))),
@@ -84,6 +86,7 @@ def main(url, folder):
     saving = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
     rank = fit("plain", plain, callbacks=[saving])
     fit("resumed", again, folder / "step=2.ckpt")
+    fit("numpy", bare, folder / "step=2.ckpt")
     fit("module", module, folder / "step=2.ckpt")
     fit("from one rank", again, folder / "one.ckpt")
     for name, source in refused.items():

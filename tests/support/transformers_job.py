@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
 import kio_client as kio
-from kio_client.adapters.torch import TorchLoader, collate, dataloader_arguments
-from kio_client.adapters.transformers import KioTrainer
+from kio_client.adapters.torch import TorchLoader, dataloader_arguments
+from kio_client.adapters.transformers import KioTrainer, collate
 
 BATCHES = {"max_frames": 150, "seed": 3}
 
@@ -100,7 +100,7 @@ def with_trainer(data, folder):
         trainer = train(KioTrainer, folder / "kio", checkpoint, 6, 2, train_dataset=data.batches(**BATCHES))
         yield name, trainer.model.seen
     for name, checkpoint in {"collate": None, "collate resumed": "checkpoint-2"}.items():
-        collating = {"train_dataset": data, "data_collator": lambda examples: collate(examples).as_dict()}
+        collating = {"train_dataset": data, "data_collator": collate}
         yield name, train(Trainer, folder / "collate", checkpoint, 4, **collating).model.seen
 
 

@@ -80,7 +80,7 @@ def test_each_epoch_has_its_own_order_and_crops(two_ranks, expected):
         assert trained == expected(rank=rank, world_size=2)
 
 
-@pytest.mark.parametrize("name", ["resumed", "module"])
+@pytest.mark.parametrize("name", ["resumed", "numpy", "module"])
 def test_a_resume_within_an_epoch_cuts_no_epoch_short(two_ranks, expected, name):
     for rank, seen in enumerate(two_ranks[1]):
         assert seen[name][0] == expected(rank=rank, world_size=2)[2:]

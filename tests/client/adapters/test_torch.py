@@ -137,9 +137,10 @@ def test_copying_ahead_loses_no_batch_before_an_error(adapter, data):
 
 def test_ddp_moves_a_tensor_batch(torch, adapter, data):
     batch, other, *_ = adapter.TorchLoader(data.batches(max_frames=300))
+    batch.weights = torch.ones(len(batch))
     # DDP moves its inputs with this, but only for a model on an accelerator.
     [(moved,)], _ = torch.nn.parallel.distributed._to_kwargs((batch,), {}, torch.device("meta"), False)
-    assert moved["feats"].is_meta and moved.lengths["feats"].is_meta
+    assert moved["feats"].is_meta and moved.lengths["feats"].is_meta and moved.weights.is_meta
     assert (type(moved), len(moved), moved.keys) == (adapter.TensorBatch, len(batch.keys), batch.keys)
     assert moved["text"] == batch["text"]
     assert batch != other and len({batch, other}) == 2

@@ -88,12 +88,19 @@ def test_a_plain_trainer_takes_collate(two_ranks):
     assert all(seen["collate resumed"] == seen["collate"][2:] for seen in two_ranks[1])
 
 
+def test_collate_pads_labels_with_what_a_loss_ignores(job):
+    examples = [{"labels": job.torch.tensor(labels)} for labels in ([1, 2], [3])]
+    assert job.collate(examples)["labels"].tolist() == [[1, 2], [3, -100]]
+    assert list(job.collate([{"size": 1}])) == ["size"]
+
+
 def test_a_trainer_passes_a_tensor_batch_to_compute_loss(job, data, tmp_path):
     class OwnLoss(job.Trainer):
         def compute_loss(self, model, batch, **_):
             return model(batch["feats"], batch.lengths["feats"], batch["labels"])["loss"]
 
-    trainer = job.train(OwnLoss, tmp_path, steps=4, train_dataset=data, data_collator=job.collate)
+    collate = importlib.import_module("kio_client.adapters.torch").collate
+    trainer = job.train(OwnLoss, tmp_path, steps=4, train_dataset=data, data_collator=collate)
     assert numbers_in(trainer.model.seen) == list(range(20))
 
 

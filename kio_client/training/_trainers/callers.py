@@ -1,7 +1,7 @@
 """Finds the framework that is calling a loader, and takes the rank from it.
 
 Lightning and accelerate tell a loader nothing: they call `len` and `iter`, and neither has a global that
-names the running trainer. So the adapters look for the framework's object on the call stack.
+names the running trainer. So a loader looks for the framework's object on the call stack.
 """
 
 from __future__ import annotations

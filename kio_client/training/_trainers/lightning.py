@@ -1,4 +1,4 @@
-"""Keeps a TorchLoader and the Lightning trainer that it was given to in step. This imports no Lightning.
+"""Keeps a loader and the Lightning trainer that it was given to in step.
 
 Lightning measures a loader once, before it loads a state, and counts a resumed epoch from its first step.
 With a budget of frames each epoch has its own number of steps, and a resume on another number of ranks
@@ -12,16 +12,16 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from kio_client.adapters._frameworks import calling, take_rank
 from kio_client.core.errors import UsageError
 from kio_client.training._schedule import Schedule
+from kio_client.training._trainers.callers import calling, take_rank
 
 _T = TypeVar("_T")
 _PACKAGES = "lightning", "pytorch_lightning"
 _DATA_MODULE = "kio_client.adapters.lightning.DataModule"
 _WRAPPED = (
     "Lightning cannot share out kio's batches through a DataLoader or another wrapper. "
-    f"Give it the TorchLoader itself, or {_DATA_MODULE}"
+    f"Give it the loader itself, or {_DATA_MODULE}"
 )
 
 

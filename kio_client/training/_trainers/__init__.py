@@ -1,0 +1,1 @@
+"""What a loader must know of the frameworks that call it. None of them is imported here."""

@@ -42,6 +42,8 @@ class BatchMaker:
     max_skipped: float | None
     """The share of utterances that may be skipped. With None, a fault raises."""
     epoch_size: int
+    group: int
+    """How many utterances in a row are skipped together. Losses rely on `per_speaker` being whole."""
 
     def __call__(self, step: Step) -> Minibatch:
         with counting_traffic() as traffic:
@@ -55,18 +57,32 @@ class BatchMaker:
         except ENTRY_FAULTS:
             if self.max_skipped is None:
                 raise
-        kept, skipped = [], []
-        for place, (source, row, _) in enumerate(zip(*step.picks, strict=True)):
-            try:
-                self._batch(step.picks.at([place]), step.epoch)
-                kept.append(place)
-            except ENTRY_FAULTS as error:
-                [key] = to_texts([self.chains[source].corpus.keys[row]])
-                skipped.append((key, str(error)))
+        kept: list[int] = []
+        skipped = []
+        for start in range(0, len(step.picks.rows), self.group):
+            places = range(start, start + self.group)
+            faults = [self._fault(step.picks.at([place]), step.epoch) for place in places]
+            if any(faults):
+                skipped += [
+                    (self._key(step.picks, place), fault or "another utterance of its group is unreadable")
+                    for place, fault in zip(places, faults, strict=True)
+                ]
+            else:
+                kept += places
         # A fault of the batch as a whole, such as two sample rates, raises again here.
         batch = self._batch(step.picks.at(kept), step.epoch)
         batch.skipped = skipped
         return batch
+
+    def _fault(self, pick: Picks, epoch: int) -> str | None:
+        try:
+            self._batch(pick, epoch)
+        except ENTRY_FAULTS as error:
+            return str(error) or repr(error)
+        return None
+
+    def _key(self, picks: Picks, place: int) -> str:
+        return to_texts([self.chains[picks.sources[place]].corpus.keys[picks.rows[place]]])[0]
 
     @property
     def has_cache(self) -> bool:

@@ -73,7 +73,7 @@ class Batchable(ABC):
         `rank` and `world_size` default to torchrun's. `pad` gives fields a padding value other than 0.
         `prefetch` batches are made ahead, in as many threads. With `on_error="skip"`, an utterance that is
         damaged or absent is logged and left out of its batch, until a loop has skipped more than the share
-        `max_skipped`. Then the loop raises DataError.
+        `max_skipped`. Then the loop raises DataError. Its group of `per_speaker` is left out with it.
         """
         check_choice("on_error", on_error, "raise", "skip")
         settings = PlanSettings(
@@ -100,6 +100,7 @@ class Batchable(ABC):
             picks_of(0, spread(members[0].rows)),
             real("max_skipped", max_skipped, 0, 1) if on_error == "skip" else None,
             planner.size,
+            settings.per_speaker or 1,
         )
         return Loader(
             Schedule(planner, rank, world_size), maker, whole("prefetch", prefetch, 0), self._dropped

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,17 @@ _REMEDIES = {
     "the channels": "Put mono() on each before mixing",
     "the full scale": "Put unit_scale() on all of them or on none",
     "the table": "Give them the same table, or call encode() or tokenize() on the mixture",
+    "the settings": "Use the same settings, or compute the features on the mixture",
 }
+_FREE_SETTINGS: dict[str, Any] = {
+    "dither": 0.0,
+    "vtln_warp": 1.0,
+    "channel": -1,
+    "sample_frequency": 0.0,
+    "allow_downsample": False,
+    "allow_upsample": False,
+}
+"""Settings of features that augment or choose the audio, and so may differ, with their defaults."""
 
 
 def check_members_fit(members: Sequence[Member]) -> None:
@@ -57,7 +68,9 @@ def _declared(member: Member) -> Traits:
         traits[f"the frames a second of {schema.main!r}"] = " or ".join(f"{rate:g}" for rate in frame_rates)
     for stage in chain.stages:
         if isinstance(stage, Features):
-            traits[f"the style of {FEATS!r}"] = stage.extractor.settings.style
+            settings = replace(stage.extractor.settings, **_FREE_SETTINGS)
+            traits[f"the style of {FEATS!r}"] = settings.style
+            traits[f"the settings of {FEATS!r}"] = repr(settings.text)
         elif isinstance(stage, Encode | Tokenize) and stage.content:
             field = stage.field if isinstance(stage, Encode) else TOKENS
             traits[f"the table of {field!r}"] = f"digest {stage.content.hex()[:12]}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,10 +16,12 @@ from kio_client.core.rng import draw
 from kio_client.training._chain import StageChain
 from kio_client.training._planning.plan import Plan, plan_epoch, shuffled
 from kio_client.training._planning.shares import sections, walk
-from kio_client.training._planning.speakers import plan_speakers
+from kio_client.training._planning.speakers import in_groups, plan_speakers
 
 TOKENS = "tokens"
 """The field that `max_tokens` counts."""
+_LEAST_KEPT = 0.8
+"""A dataset that gets less than this part of its count into batches by speaker gets a warning."""
 
 
 class PlanSettings(NamedTuple):
@@ -95,7 +98,9 @@ class Planner:
         if settings.speakers and settings.per_speaker:
             labels = _joined([self.speaker_labels[each.sources[0]][each.rows] for each in stretches])
             shape = settings.speakers, settings.per_speaker
-            return EpochPlan(plan_speakers(labels, picks.repeats, *shape, settings.seed, order_epoch), picks)
+            plan = plan_speakers(labels, picks.repeats, *shape, settings.seed, order_epoch)
+            self._warn_of_lost_shares(picks.sources[plan.order], epoch)
+            return EpochPlan(plan, picks)
         inputs = self._inputs(stretches, epoch)
         if self.counts and settings.shuffle:
             plan = self._in_sections(inputs, epoch)
@@ -135,12 +140,24 @@ class Planner:
         """What the epoch takes from each member that has a share."""
         if not self.counts:
             return [picks_of(0, self.members[0].rows)]
-        stretches = []
-        for source, (member, count) in enumerate(zip(self.members, self.counts, strict=True)):
+        stretches, seed, group = [], self.settings.seed, self.settings.per_speaker
+        for source, ((_, rows), count) in enumerate(zip(self.members, self.counts, strict=True)):
             if count:
-                positions, repeats = walk(len(member.rows), count, source, self.settings.seed, epoch)
-                stretches.append(picks_of(source, member.rows[positions], repeats.astype(np.int32)))
+                positions, repeats = walk(len(rows), count, source, seed, epoch, adjacent=bool(group))
+                if group:
+                    positions = in_groups(self.speaker_labels[source][rows], group, source, seed)[positions]
+                stretches.append(picks_of(source, rows[positions], repeats.astype(np.int32)))
         return stretches
+
+    def _warn_of_lost_shares(self, sources: Indices, epoch: int) -> None:
+        kept = np.bincount(sources, minlength=len(self.counts))
+        for source, count in enumerate(self.counts):
+            if kept[source] < _LEAST_KEPT * count:
+                logging.getLogger("kio").warning(
+                    "mix: only %d of the %d utterances of dataset %d fit into the batches of epoch %d, since "
+                    "it has too few speakers, or they have too few utterances, for speakers and per_speaker",
+                    *(kept[source], count, source, epoch),
+                )
 
     def _inputs(self, stretches: list[Picks], epoch: int) -> PlanInputs:
         settings, lengths, size_limits = self.settings, [], []

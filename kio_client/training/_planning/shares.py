@@ -37,8 +37,13 @@ def apportion(weights: Sequence[int | Fraction], total: int, dice: int | None = 
     return [int(end - start) for start, end in pairwise([0, *ends])]
 
 
-def walk(size: int, count: int, source: int, seed: int, epoch: int) -> tuple[Indices, Indices]:
-    """The `count` positions that an epoch takes from a dataset, and how often each came before in it."""
+def walk(
+    size: int, count: int, source: int, seed: int, epoch: int, *, adjacent: bool = False
+) -> tuple[Indices, Indices]:
+    """The `count` positions that an epoch takes from a dataset, and how often each came before in it.
+
+    They are spread over the whole dataset, unless they are to be `adjacent`.
+    """
     start = epoch * count % size
     # The stretch is shuffled anew in each epoch, but one round of the dataset ends before the next begins.
     bits = draws(count, "walk", source, seed, epoch)
@@ -47,7 +52,7 @@ def walk(size: int, count: int, source: int, seed: int, epoch: int) -> tuple[Ind
         bits >>= np.uint64(round_bits)
         bits |= rounds << np.uint64(64 - round_bits)
     steps = sorting_order(bits)
-    stride = _stride(size)
+    stride = 1 if adjacent else _stride(size)
     positions = steps * stride
     positions += (start * stride + draw("origin", source, seed)) % size
     positions -= positions // size * size  # numpy's % is several times slower

@@ -37,6 +37,19 @@ def plan_speakers(
     return Plan(order.ravel(), np.arange(1, batches + 1) * speakers * per_speaker, drop_last=True)
 
 
+def in_groups(labels: Indices, per_speaker: int, source: int, seed: int) -> Indices:
+    """An order of a dataset in which any stretch consists of groups of one speaker's utterances.
+
+    A mixture walks a dataset in this order. A stretch of single utterances would have too few of each speaker
+    to fill its groups, and the dataset would lose its share.
+    """
+    by_speaker = np.lexsort((draws(len(labels), "walked groups", source, seed), labels))
+    places, speakers = np.arange(len(labels)), labels[by_speaker]
+    group_starts = places - (places - speakers.searchsorted(speakers)) % per_speaker
+    turns = shuffled(len(labels), "walked turns", source, seed)[group_starts]
+    return by_speaker[np.argsort(turns, kind="stable")]
+
+
 def most_batches(groups: Indices, speakers: int) -> int:
     """How many batches the speakers' `groups` can fill, given that a batch takes one group of a speaker."""
     candidates = range(1, int(groups.sum()) // speakers + 1)

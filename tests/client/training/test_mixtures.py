@@ -206,6 +206,7 @@ MISFITS = {
     "dimension of 'feats': 80 and 40": lambda wide, **_: [wide.fbank(), wide.fbank(40)],
     "dimension of 'feats': 5 and 15": lambda stored, **_: [stored, stored.deltas()],
     "style of 'feats': kaldi and whisper": lambda wide, **_: [wide.fbank(), wide.fbank(style="whisper")],
+    "settings of 'feats'.*use_log_fbank": lambda wide, **_: [wide.fbank(), wide.fbank(use_log_fbank=False)],
     "frames a second of 'feats': 100 and 50": lambda stored, **_: [stored, stored.subsample(2)],
     "kind of 'utt2spk'": lambda stored, **_: [stored, stored.encode("utt2spk")],
     "kind of 'text': list and str": lambda stored, **_: [stored, stored.map(" ".join, "text")],
@@ -217,6 +218,10 @@ MISFITS = {
 def test_fields_that_do_not_fit_are_refused_at_once(audio, datasets, message, make):
     with pytest.raises(kio.UsageError, match=f"datasets 0 and 1 of the mixture differ in .*{message}"):
         kio.mix(make(**audio, stored=datasets[2]))
+
+
+def test_features_may_differ_in_dither(audio):
+    assert len(kio.mix([audio["wide"].fbank(), audio["wide"].fbank(dither=1)])) == 10
 
 
 def test_stored_and_computed_features_share_a_batch(audio, folders):

@@ -77,6 +77,39 @@ def test_in_a_mixture_one_name_is_one_speaker_unless_it_is_mapped(data):
         assert [name.isupper() for name in batch["utt2spk"]] == batch.sources.tolist()
 
 
+def test_a_dataset_of_many_speakers_keeps_its_share_and_is_walked(data, tmp_path, caplog):
+    many = kio.Dataset(make_data_dir(tmp_path / "many", [9] * 400, speakers=50, prefix="m").path)
+    loader, seen = kio.mix([data, many], [1, 1], size=200).batches(speakers=4, per_speaker=4), Counter()
+    for epoch in range(4):
+        loader.set_epoch(epoch)
+        keys = [key for batch in loader for key in batch.keys if key.startswith("m")]
+        assert 84 <= len(keys) <= 100
+        seen.update(keys)
+    assert set(seen.values()) == {1}
+    assert "dataset 1" not in caplog.text
+
+
+def test_a_share_that_too_few_speakers_cannot_fill_gets_a_warning(data, caplog):
+    one_speaker = data.map(lambda _: "alone", "utt2spk")
+    batches = list(kio.mix([data, one_speaker]).batches(speakers=8, per_speaker=2))
+    kept = sum(batch.sources.sum() for batch in batches)
+    assert f"only {kept} of the 203 utterances of dataset 1" in caplog.text
+
+
+def test_an_unreadable_utterance_is_skipped_with_its_group(data, folder):
+    def read(feats, key):
+        if key in folder.keys[::20]:
+            raise kio.DataError("damaged")
+        return feats
+
+    shape = {"speakers": 3, "per_speaker": 2}
+    skipping = data.map(read, "feats", key=True).batches(**shape, on_error="skip", max_skipped=0.2)
+    for batch, whole in zip(skipping, data.batches(**shape), strict=True):
+        assert batch["utt2spk"][::2] == batch["utt2spk"][1::2]
+        assert sorted(batch.keys + [key for key, _ in batch.skipped]) == sorted(whole.keys)
+    assert 11 < skipping.stats()["skipped"] <= 22
+
+
 def test_a_state_belongs_to_its_speakers(train):
     def loader():
         return kio.Dataset(train.path, ["feats"]).batches(speakers=2, per_speaker=2)

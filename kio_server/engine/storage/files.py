@@ -18,12 +18,14 @@ from contextlib import suppress
 import numpy as np
 
 from kio_client.core.errors import from_os_error
-from kio_server.engine.storage.sources import Source, Status
+from kio_server.engine.storage.sources import GZIP_MAGIC, Source, Status
 
 # By way of libc, since conda's Python is built without os.RWF_NOWAIT.
 _RWF_NOWAIT = 8
 _preadv2 = getattr(ctypes.CDLL(None, use_errno=True), "preadv2", None)
 _Iovec = ctypes.c_size_t * 2
+_SCRATCH_BYTE = ctypes.c_char()
+_SCRATCH = _Iovec(ctypes.addressof(_SCRATCH_BYTE), 1)
 
 Stamp = tuple[int, int, int, int]
 """Tells two states of a path apart on one machine: device, inode, size and mtime."""
@@ -58,13 +60,23 @@ class Descriptor:
     def read_cached(self, offset: int, size: int) -> memoryview:
         """As much as the page cache holds. Raises OSError where the file system cannot tell (NFS)."""
         view = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
+        place = _Iovec(ctypes.addressof(ctypes.c_char.from_buffer(view)), size)
+        return view[: self._read_without_waiting(place, offset)]
+
+    def can_read_cached(self) -> bool:
+        try:
+            self._read_without_waiting(_SCRATCH, 0)
+        except OSError:
+            return False
+        return True
+
+    def _read_without_waiting(self, place: ctypes.Array[ctypes.c_size_t], offset: int) -> int:
         if _preadv2 is None:
             raise OSError(errno.ENOSYS, "no preadv2")
-        place = _Iovec(ctypes.addressof(ctypes.c_char.from_buffer(view)), size)
         count = _preadv2(self.number, place, 1, ctypes.c_int64(offset), _RWF_NOWAIT)
         if count < 0 and (code := ctypes.get_errno()) != errno.EAGAIN:
             raise OSError(code, os.strerror(code))
-        return view[: max(count, 0)]
+        return max(count, 0)
 
 
 _descriptors: OrderedDict[int, Descriptor] = OrderedDict()
@@ -95,17 +107,7 @@ class File(Source):
         descriptors.pop(self._serial, None)
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
-        pieces = []
-        try:
-            descriptor = self._descriptor()
-            for offset, size in ranges:
-                wanted = min(size, self.size - offset)
-                pieces.append(descriptor.read(offset, wanted) if wanted > 0 else b"")
-                if len(pieces[-1]) < wanted:
-                    raise self.changed()
-        except OSError as error:
-            self.check()
-            raise from_os_error(error, self.name) from None
+        pieces = self._read_unchecked(ranges)
         self.check()  # after the reads, so that a change during them is seen
         return pieces
 
@@ -115,6 +117,12 @@ class File(Source):
                 _descriptors.move_to_end(self._serial)
                 return _descriptors[self._serial].read_cached(offset, size)
         return None
+
+    def seekable(self) -> Source | None:
+        """This saves a `check`, since any later read of a file that has changed raises."""
+        if self._gzipped is None:
+            self._gzipped = self.size > 0 and self._read_unchecked([(0, len(GZIP_MAGIC))]) == [GZIP_MAGIC]
+        return None if self._gzipped else self
 
     def check(self) -> None:
         try:
@@ -130,17 +138,29 @@ class File(Source):
     def written_after(self, time_ns: int) -> bool:
         return self._ctime > time_ns  # mtime would miss an older file that was moved here
 
+    def _read_unchecked(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        pieces = []
+        try:
+            descriptor = self._descriptor()
+            for offset, size in ranges:
+                wanted = min(size, self.size - offset)
+                pieces.append(descriptor.read(offset, wanted) if wanted > 0 else b"")
+                if len(pieces[-1]) < wanted:
+                    raise self.changed()
+        except OSError as error:
+            self.check()
+            raise from_os_error(error, self.name) from None
+        return pieces
+
     def _descriptor(self) -> Descriptor:
-        with suppress(KeyError):
-            _descriptors.move_to_end(self._serial)
-            return _descriptors[self._serial]
+        if descriptor := _descriptors.get(self._serial):
+            with suppress(KeyError):  # another thread may have just dropped it
+                _descriptors.move_to_end(self._serial)
+            return descriptor
         descriptor = Descriptor(self._opener(self.path))
         if stamp_of(os.fstat(descriptor.number)) != self.stamp:
             raise self.changed()
-        if not self.answers_from_memory:
-            with suppress(OSError):
-                descriptor.read_cached(0, 1)
-                self.answers_from_memory = True
+        self.answers_from_memory = self.answers_from_memory or descriptor.can_read_cached()
         _descriptors[self._serial] = descriptor
         with suppress(KeyError):
             for _ in range(len(_descriptors) - _capacity()):

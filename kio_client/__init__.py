@@ -1,6 +1,9 @@
-"""Kaldi tables, local or served, as numpy arrays. A `kio://` URL works wherever a path does.
+"""Training batches from speech audio or features, read locally or served over gRPC.
 
-    for key, feats in kio.read("scp:kio://data1/data/train/feats.scp"): ...
+    data = kio.Dataset("kio://data1/data/train", fields=["wav", "text"]).fbank(80)
+    for batch in data.batches(max_seconds=600): ...
+
+`read`, `open` and `create` work on single Kaldi tables. A `kio://` URL works wherever a path does.
 
 The public interface is `__all__`: here, and in `aio`, `transforms`, `training`, `kaldiio` and each module
 of `adapters`. All other modules are private, whatever their names.

@@ -134,7 +134,9 @@ class StoredTable(FieldTable):
     def _headers(self, positions: Indices) -> Batch:
         # A stored index knows the rates. Without one, a second table would run each pipe a second time.
         if not content_hash(self._version):
-            return super()._headers(positions)
+            # This decodes a sample, so it fails for a file whose header is sound and whose frames are not.
+            with suppress(DataError):
+                return super()._headers(positions)
         table = open_table([self.name], "wave_info", self._options, self._version)
         return gathered("wave_info", table.fetch(self.keys.take(positions)))
 

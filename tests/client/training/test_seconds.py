@@ -1,5 +1,7 @@
 """Lengths in seconds, budgets, and the warnings for chains that count samples by mistake."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,14 @@ def test_an_unlisted_or_open_ended_utterance_has_its_own_rate(root):
     assert kio.Dataset(root).resample(1000).lengths.tolist() == [500, 1000, 1500, 240]
     write_lines(root / "segments", ["x a 0 0.4", "y c 0.5 -1"])
     assert kio.Dataset(root, ["wav"]).resample(1000).lengths.tolist() == [400, 1000]
+
+
+def test_a_cut_file_has_its_seconds_so_that_a_loader_can_skip_it(root, reach):
+    make_audio_dir(root, {key: noise(16000, each) for key, each in SECONDS.items()}, extension="flac")
+    os.truncate(root / "b.flac", 900)
+    data = kio.Dataset(reach(root)).filter(min_seconds=0.5).resample(8000)
+    loader = data.batches(max_seconds=9, shuffle=False, on_error="skip", max_skipped=0.5)
+    assert (data.keys(), [sorted(batch.keys) for batch in loader]) == (["a", "b", "c"], [["a", "c"]])
 
 
 def test_features_of_mixed_rates_are_refused(mixed):

@@ -55,7 +55,7 @@ class Schema:
         if not self.main or self.fields[self.main].kind != "wave":
             raise UsageError(
                 f"{stage} needs audio, but the fields are {self._kinds}. Put it before fbank or mfcc, and "
-                "open a data dir that has features too with fields=['wav', ...]"
+                "open a data dir that has features too with fields=['wav', ...], leaving 'feats' out"
             )
         return self.main
 

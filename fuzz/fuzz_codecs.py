@@ -16,11 +16,12 @@ with atheris.instrument_imports(
 ):
     from kio_client.core.batch import Encoding, Packed
     from kio_client.core.errors import BadValueError, KioError
-    from kio_client.core.kinds import KINDS
+    from kio_client.core.kinds import ANY, KINDS, kind_named
+    from kio_client.values.any_values import any_value
     from kio_server.engine import codecs
     from kio_server.engine.codecs import Incomplete, Window
 
-NAMES = list(KINDS)
+NAMES = [*KINDS, ANY.name]
 LIMIT = 1 << 22
 
 
@@ -42,7 +43,7 @@ def attempt(read, data, left, alone=False):
 def check_round_trip(name, value):
     """What is accepted for writing reads back, and is written the same the second time."""
     codec = codecs.codec_for(name)
-    for text in {False, KINDS[name].text}:
+    for text in {False, kind_named(name).text}:
         try:
             first = b"".join(codec.encode(value, text))
         except BadValueError:
@@ -58,13 +59,16 @@ def check_round_trip(name, value):
 
 def check_value(name, data, alone, cut, value, length):
     codec = codecs.codec_for(name)
-    assert value.encoding in KINDS[name].encodings
+    assert value.encoding in kind_named(name).encodings
     head = codec.measure(Window(memoryview(data), len(data), alone, LIMIT))
     assert head[:4] == (Encoding.NONE if name == "wave" else value.encoding, *value[1:3], length)
     assert head.start is None or data[head.start : length] == value.data
     if early := attempt(codec.decode, data[:cut], len(data), alone):
         assert (owned(early[0]), early[1]) == (owned(value), length), "a smaller window gave another value"
-    if KINDS[name].writable:
+    if name == ANY.name:
+        with suppress(KioError):
+            any_value(*value)
+    elif KINDS[name].writable:
         assert length <= len(data)
         check_round_trip(name, value)
         with suppress(KioError):
@@ -80,7 +84,7 @@ def one_input(raw):
     codec, alone = codecs.codec_for(name), bool(flags & 1)
     if flags & 2:
         # As a value from a client, whose shape need not suit its bytes.
-        kind = KINDS[name]
+        kind = kind_named(name)
         if kind.writable:
             encoding = kind.encodings[(flags >> 2 & 7) % len(kind.encodings)]
             check_round_trip(name, Packed(encoding, raw[2] & 15, flags >> 5, data))

@@ -89,7 +89,8 @@ def main(work):
 
     corpora = {"codecs": [], "kernels": []}
     for name, data in objects():
-        corpora["codecs"].append(bytes([list(KINDS).index(name), 1, 200]) + data)
+        # Each is also a seed of the kind `any`, which comes after the others.
+        corpora["codecs"] += [bytes([kind, 1, 200]) + data for kind in (list(KINDS).index(name), len(KINDS))]
         if data.startswith(b"fLaC"):
             corpora["kernels"].append(bytes([CALLS.index(decode_flac), 0]) + data)
         # A call, a variant of it, and the input. Every call gets every seed, as an archive and bare.

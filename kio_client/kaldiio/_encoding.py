@@ -92,7 +92,7 @@ def _riff(value: Any) -> list[Buffer]:
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
         writer.setparams((samples.size // len(samples), samples.itemsize, rate, len(samples), "NONE", ""))
-        writer.writeframes(samples.tobytes())
+        writer.writeframes(np.ascontiguousarray(samples).data)
     return [file.getvalue()]
 
 

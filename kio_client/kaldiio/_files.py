@@ -18,6 +18,7 @@ File = PathLike | IO[Any]
 """A name, or a file that the caller has opened and will close."""
 
 _FLAGS = ("t", "o", "p", "f", "s", "cs")
+_WRITE_BUFFER = 1 << 18
 _TEXT = {"encoding": "utf-8", "errors": "surrogateescape"}
 
 
@@ -56,7 +57,7 @@ def open_like_kaldi(name: File, mode: str = "r") -> Any:
         sys.stdout.flush()
         return open((sys.stdin if "r" in mode else sys.stdout).fileno(), mode, closefd=False, **text)
     with naming(path):
-        return open(path, mode, **text)
+        return open(path, mode, -1 if "r" in mode else _WRITE_BUFFER, **text)
 
 
 def opened(file: File, mode: str) -> AbstractContextManager[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
@@ -16,6 +15,7 @@ from kio_client.core.kinds import COMPRESSED
 from kio_client.core.packed_layouts import malformed
 from kio_client.values.audio import samples_of
 from kio_client.values.audio_formats import FULL_SCALE
+from kio_client.values.npy_headers import npy_layout, numbers_start
 
 _ARRAYS: dict[int, tuple[int, int]] = {
     **{encoding: (encoding, 2) for encoding in (E.FLOAT32, E.FLOAT64, *COMPRESSED)},
@@ -39,12 +39,19 @@ def any_value(encoding: int, rows: int, cols: int, data: Buffer) -> Any:
     if array := _ARRAYS.get(encoding):
         return next(kernels.arrays((array[0],), (rows,), (cols,), (data,), array[1]))
     if encoding == E.BYTES:
-        try:
-            return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-        except ValueError:
-            raise malformed() from None
+        return _npy_array(data)
     rate, samples = samples_of(Packed(encoding, rows, cols, data))
     samples = samples[:, 0] if cols == 1 else samples
     if encoding in (E.AUDIO_INT16, E.AUDIO_UINT8):
         return rate, samples.copy()
     return rate, np.multiply(samples, 1 / FULL_SCALE, dtype=np.float64)
+
+
+def _npy_array(file: Buffer) -> Any:
+    start = numbers_start(file)
+    dtype, shape, fortran = npy_layout(file[:start])
+    try:
+        numbers = np.frombuffer(file, dtype, offset=start)
+        return numbers.reshape(shape, order="F" if fortran else "C").copy("K")
+    except ValueError:
+        raise malformed() from None

@@ -1,4 +1,4 @@
-"""Numpy arrays: kaldiio's NPY entries, and .npy files. The header is matched, never evaluated."""
+"""Numpy arrays: kaldiio's NPY entries, and .npy files."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from kio_client.core.batch import Packed
 from kio_client.core.errors import DataError
 from kio_client.core.kinds import Kind
 from kio_client.core.packed_layouts import DTYPES
+from kio_client.values.npy_headers import damaged_header, npy_layout, numbers_start
 from kio_server.engine.codecs.base import MAX_COUNT, Head, Window
 from kio_server.engine.codecs.binary import flat, need, stored, wrapped
 from kio_server.engine.codecs.markers import NPY, NPY_FILE, PICKLE, Marker, marker_in, mismatch, misread
@@ -21,11 +22,7 @@ from kio_server.engine.codecs.markers import NPY, NPY_FILE, PICKLE, Marker, mark
 MARKERS = (NPY, NPY_FILE)
 
 _WHAT = "the numpy array"
-_MAX_HEADER = 1 << 16
-_DESCR = re.compile(rb"'descr': *'([^']*)'")
-_NUMERIC = re.compile(rb"[<>|](b1|[iu][1248]|f[248])")
-_ORDER = re.compile(rb"'fortran_order': *(True|False)")
-_SHAPE = re.compile(rb"'shape': *\(((?: *\d{1,18}L?,){0,64}(?: *\d{1,18}L?)?) *\)")
+_OBJECTS = re.compile(rb"'descr': *'\|O'")
 
 
 class _Header(NamedTuple):
@@ -43,27 +40,17 @@ def _header(window: Window, marker: Marker) -> _Header:
     view = window.view
     offset, end = wrapped(window, len(NPY.prefix), _WHAT) if marker is NPY else (0, None)
     need(window, offset + 12, _WHAT)
-    damaged = DataError("the numpy array's header is damaged")
     if marker_in(view[offset:]) is not NPY_FILE:
-        raise damaged
-    fields = offset + (10 if view[offset + 6] == 1 else 12)
-    start = fields + int.from_bytes(view[offset + 8 : fields], "little")
-    if start - fields > _MAX_HEADER:
-        raise damaged
+        raise damaged_header()
+    start = offset + numbers_start(view[offset:])
     need(window, start, _WHAT)
-    descr, order, shape = (pattern.search(view, fields, start) for pattern in (_DESCR, _ORDER, _SHAPE))
-    if not (order and shape):
-        raise damaged
-    if descr and descr[1] == b"|O":
+    if _OBJECTS.search(view, offset, start):
         raise mismatch(PICKLE, "")
-    if not descr or not _NUMERIC.fullmatch(descr[1]):
-        raise DataError("the numpy array holds something other than integers or floats of up to 64 bits")
-    dtype = np.dtype(descr[1].decode())
-    sizes = tuple(map(int, re.findall(rb"\d+", shape[1])))
+    dtype, sizes, fortran = npy_layout(view[offset:start])
     length = start + math.prod(sizes) * dtype.itemsize
     if end not in (None, length) or max(sizes, default=0) > MAX_COUNT:
-        raise damaged
-    return _Header(dtype, sizes, order[1] == b"True", start, length)
+        raise damaged_header()
+    return _Header(dtype, sizes, fortran, start, length)
 
 
 def kind_of(window: Window, marker: Marker) -> str:

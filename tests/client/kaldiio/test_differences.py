@@ -151,3 +151,11 @@ def test_no_more_files_stay_open_than_were_asked_for(here):
     assert len(list(lazy.values())) == 6
     held = [path for path in Path("/proc/self/fd").iterdir() if path.resolve().parent == Path.cwd()]
     assert len(held) == 2
+
+
+def test_a_numpy_header_is_not_evaluated(tmp_path):
+    ark, array = tmp_path / "a.ark", np.asfortranarray(np.arange(6, dtype=">i2").reshape(2, 3))
+    ours.save_ark(ark, {"a": array}, write_function="numpy")
+    ark.write_bytes(ark.read_bytes().replace(b"}", b"("))
+    [(_, loaded)] = ours.load_ark(ark)
+    assert (loaded.tolist(), loaded.dtype, loaded.flags.writeable) == (array.tolist(), array.dtype, True)

@@ -1,8 +1,11 @@
 """The pieces that text objects are made of.
 
 A line ends in LF, or at the true end of the input. A CR is white space, as it is to Kaldi, except in text
-that has no LF, where it ends the line. Nothing is parsed until the object's end is in sight, so a window that
-is offered again at twice the size costs a search and no more.
+that has no LF, where it ends the line. A CR directly before a word, in text that also has an LF, may be
+either, and is refused.
+
+Nothing is parsed until the object's end is in sight, so a window that is offered again at twice the size
+costs a search and no more.
 """
 
 from __future__ import annotations
@@ -19,11 +22,15 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.base import Incomplete, Window
 from kio_server.engine.codecs.markers import misread
 
-LF_SEARCH_BYTES = 64 << 10
-"""Text has no LF if this many bytes have none."""
+MIXED_LINE_ENDS = (
+    "the text has both LFs and a CR directly before a word, so it is unclear whether that CR ends a line. "
+    "If it does, convert the file with tr '\\r' '\\n'. If not, use tr '\\r' ' '"
+)
 
 _LINE = re.compile(rb"[^\n\0]*")
 _UP_TO_CR = re.compile(rb"[^\n\r\0]*")
+_SPACE_IN_LINE = re.compile(rb"[^\S\n]*")
+_LINE_END = re.compile(rb"\n|\r\S")
 _BLANKS = re.compile(rb"[ \t\v\f]*")
 _SPACE = re.compile(rb"\s*")
 _CLOSE = re.compile(rb"\]")
@@ -43,16 +50,21 @@ def _past_line_end(window: Window, offset: int) -> int:
 
 
 def _cr_ends_line(window: Window, offset: int) -> bool:
-    """Judges the CR at `offset` by the bytes after it, so that a walk and a lookup agree."""
-    if bytes(window.view[offset + 1 : offset + 2]) == b"\n":
+    """Judges the CR at `offset` by the next line end, however far off, so that a walk and a lookup agree."""
+    view = window.view
+    word = _skip(_SPACE_IN_LINE, window, offset)
+    if bytes(view[word : word + 1]) == b"\n":
         return False
-    ahead = bytes(window.view[offset + 1 : offset + 1 + LF_SEARCH_BYTES])
-    if b"\n" in ahead:
-        return False
-    if len(ahead) < LF_SEARCH_BYTES and not window.final:
-        raise more(window)
-    # The last line of a file may lack its LF.
-    return b"\r" in ahead or not ahead.startswith((b" ", b"\t"))
+    is_before_word = view[word - 1] == ord("\r")
+    line_end = _LINE_END.search(view, word)
+    if line_end is None:
+        if not window.final:
+            raise more(window)
+        # The last line of a file may lack its LF.
+        return is_before_word or b"\r" in bytes(view[word:])
+    if line_end[0] == b"\n" and is_before_word:
+        raise DataError(MIXED_LINE_ENDS)
+    return line_end[0] != b"\n"
 
 
 def _skip(pattern: re.Pattern[bytes], window: Window, offset: int) -> int:

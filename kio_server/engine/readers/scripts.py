@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -12,16 +13,17 @@ from kio_client.core.batch import BATCH_BYTES
 from kio_client.core.errors import DataError, KioError, LimitError, located
 from kio_client.core.keys import to_text
 from kio_server.engine.codecs import kernels
-from kio_server.engine.codecs.text import LF_SEARCH_BYTES
+from kio_server.engine.codecs.text import MIXED_LINE_ENDS
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.objects import text_start
 from kio_server.engine.storage.filenames import parse_input
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input, Stream
+from kio_server.engine.storage.sources import Input
 from kio_server.engine.storage.streams import expanded
 
 _LINE_BYTES = 250
 """About what Python's objects take for a line of `read_lines`."""
+_CR_BEFORE_WORD = re.compile(rb"\r(?<=[^\n]\r)\S")
 
 
 def read_script(script: Input, limits: Limits) -> Generator[kernels.ScriptColumns, None, None]:
@@ -81,31 +83,25 @@ def whole_lines(script: Input, limits: Limits) -> Iterator[bytes]:
 def _pieces(script: Input, limits: Limits) -> Iterator[bytes]:
     """As `whole_lines`, with errors that do not name the script."""
     with closing(expanded(script, limits)) as stream:
-        rest, first = b"", True
-        for more in _with_line_feeds(stream):
+        rest, first, more = b"", True, b" "
+        has_lf = ends_in_cr = False
+        while more:
+            more = stream.read(BATCH_BYTES)
             text = rest + more
-            end = text.rfind(b"\n") + 1 if more else len(text)
+            start = text_start(text) if first else 0
+            if b"\0" in more:
+                raise DataError("a script is text, but this holds binary data. Is it an archive (ark:)?")
+            has_lf = has_lf or b"\n" in more
+            ends_in_cr = ends_in_cr or (b"\r" in text and bool(_CR_BEFORE_WORD.search(text)))
+            if has_lf and ends_in_cr:
+                raise DataError(MIXED_LINE_ENDS)
+            end = text.rfind(b"\r" if ends_in_cr else b"\n") + 1 if more else len(text)
             if end:
-                start = text_start(text) if first else 0
-                if b"\0" in text:
-                    raise DataError("a script is text, but this holds binary data. Is it an archive (ark:)?")
-                yield text[start:end]
+                lines = text[start:end]
+                yield lines if has_lf else lines.replace(b"\r", b"\n")
                 first = False
             rest = text[end:]
             limits.enforce("max_line_bytes", len(rest), "a line")
-
-
-def _with_line_feeds(stream: Stream) -> Iterator[bytes]:
-    """The stream's bytes in pieces, the last of them empty. If the text has no LF, each CR becomes one."""
-    text = more = stream.read(BATCH_BYTES)
-    while more and b"\n" not in more and len(text) < LF_SEARCH_BYTES:
-        more = stream.read(BATCH_BYTES)
-        text += more
-    ends_in_cr = b"\r" in text and b"\n" not in text
-    while text:
-        yield text.replace(b"\r", b"\n") if ends_in_cr else text
-        text = more and stream.read(BATCH_BYTES)
-    yield b""
 
 
 def _enforce_lengths(text: bytes, columns: kernels.ScriptColumns, limits: Limits) -> None:

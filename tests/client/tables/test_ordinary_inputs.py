@@ -32,7 +32,7 @@ def read(place, spec, kind=None):
     "text",
     [
         b"utt1 red fox\r ran off\nutt2 blue hen\n",
-        b"utt1\r red fox\rran\r off\r\r\nutt2 blue\r hen",
+        b"utt1\r red fox\r ran\r off\r\r\nutt2 blue\r hen",
         b"utt1 red fox ran off\rutt2 blue hen\r",
         b"utt1 red fox ran off\rutt2 blue hen",
     ],
@@ -56,6 +56,22 @@ def test_a_cr_ends_a_line_only_in_text_without_lf(place, text):
 def test_a_stray_cr_among_numbers(place, kind, text, value):
     Path("x.ark").write_bytes(b"a " + text + b"b " + text)
     assert read(place, "ark:x.ark", kind) == {"a": value, "b": value}
+
+
+@pytest.mark.parametrize("container", ["ark", "scp"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\rlast x\n"])
+@pytest.mark.parametrize(("lines", "width"), [(2, 1), (2, 70_000), (3000, 500)])
+def test_cr_line_ends_with_an_lf_after_them_are_refused(tmp_path, container, ending, lines, width):
+    text = "\r".join(f"utt{number} {'w' * width}" for number in range(lines)) + ending
+    (tmp_path / "text").write_bytes(text.encode())
+    with pytest.raises(kio.DataError, match="unclear whether that CR ends a line"):
+        kio.open(f"{container}:{tmp_path}/text", "token_vector")
+
+
+def test_a_stray_cr_in_a_long_line(tmp_path):
+    words = ["a", "b", "w" * 2_000_000]
+    (tmp_path / "text").write_bytes(("utt1 " + "\r ".join(words) + "\n").encode())
+    assert dict(kio.read(f"ark:{tmp_path}/text", "token_vector")) == {"utt1": words}
 
 
 def test_cr_line_ends_in_more_than_one_read(tmp_path):

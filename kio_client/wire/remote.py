@@ -81,9 +81,12 @@ class RemoteBackend:
         return upload
 
     def _pin_for_stream(self, table: TableRef) -> Pin:
-        """On a single server the cursors pin a stream, which saves a round trip."""
+        """On a single server the cursors pin an archive, which saves a round trip.
+
+        They lack the time of opening, which a script needs if it names more files than a server pins.
+        """
         pin = Pin(self._replicas, table)
-        if len(self._replicas.addresses()) > 1:
+        if table.container != "ark" or len(self._replicas.addresses()) > 1:
             pin.open(index=False)
         return pin
 

@@ -119,7 +119,7 @@ def test_a_request_counts_only_for_its_own_method(shared_server):
 def test_damage_that_lasts_is_an_error(folder, proxy):
     proxy.flip(DOWN, 0, after=TABLE["utt00001"].tobytes(), times=1000)
     with pytest.raises(kio.UnavailableError, match="does not match its checksum") as caught:
-        next(kio.read(f"{folder}/x.scp", options=kio.Options(connect_timeout=0.2)))
+        next(kio.read(f"{folder}/x.scp", options=kio.Options(retry_timeout=0.2)))
     assert type(caught.value) is kio.UnavailableError and 2 <= proxy.flipped < 10
 
 

@@ -172,3 +172,20 @@ def test_a_file_beyond_those_that_are_pinned_cannot_be_replaced_unnoticed(replic
     for earlier in table, pickle.loads(pickle.dumps(table)):
         with pytest.raises(kio.ChangedError, match=r"last\.wav changed"):
             earlier["last"]
+
+
+def test_a_stream_that_reconnects_sees_that_an_unpinned_file_was_replaced(tmp_path, serve, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_wave("long.wav", 500_000)  # so that the server cannot read ahead to the last file
+    write_wave("last.wav", 100)
+    lines = [f"long{i} long.wav" for i in range(60)] + [f"u{i} {i}.wav" for i in range(10_000)]
+    Path("wav.scp").write_text("\n".join([*lines, "last last.wav"]))
+    server = serve(tmp_path)
+    reader = kio.read(f"scp,p:{server.url}/wav.scp", "wave")
+    next(reader)
+    server.stop()
+    time.sleep(0.02)  # the kernel's times for files advance in steps
+    write_wave("last.wav", 100, seed=1)
+    server.start()
+    with pytest.raises(kio.ChangedError, match=r"last\.wav changed"):
+        list(reader)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -93,7 +94,10 @@ def index(
 
 
 def _index_data_dir(site: Site, folder: str, output: str | None) -> None:
-    """A table that cannot be indexed does not keep the others from it."""
+    """A table that cannot be indexed does not keep the others from it.
+
+    A script that only needs `--kind` is no failure, just as it is none for `kio verify`.
+    """
 
     def read_tokens(path: str) -> Batches:
         return PinnedTable(site, TableRef("ark", path, "token"), PipeCache(site.limits)).stream(Detail.VALUES)
@@ -105,8 +109,12 @@ def _index_data_dir(site: Site, folder: str, output: str | None) -> None:
             is_usual = table.name.removesuffix(".scp") in SCRIPT_KINDS
             _index_table(site, table.spec, "" if is_usual else table.kind, output)
         except KioError as error:
-            terminal.complain(f"{table.spec} is not indexed: {error}")
-            failed = True
+            if isinstance(error, UsageError) and not table.kind:
+                command = f"kio index {shlex.quote(table.spec)} --kind KIND"
+                terminal.complain(f"{table.name} is not indexed: {error}. For that, run: {command}")
+            else:
+                terminal.complain(f"{table.spec} is not indexed: {error}")
+                failed = True
     if failed:
         sys.exit(1)
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,17 @@ def test_a_damaged_table_gets_no_index_but_the_rest_of_its_data_dir_does():
     assert (result.exit_code, "feats.scp is not indexed" in result.output) == (1, True)
     assert sorted(file.name for file in Path(".kio").iterdir()) == ["text.index", "utt2spk.index"]
     assert len(kio.open("ark:utt2spk", "token_vector")) == 0
+
+
+def test_a_script_of_no_known_kind_is_left_out_with_the_command_that_indexes_it():
+    with kio.create("ark,scp:ali.ark,ali.scp", "int32_vector") as table:
+        table["a"] = [1, 2, 3]
+    result = CliRunner().invoke(command, ["index", "."])
+    assert result.exit_code == 0
+    assert [file.name for file in Path(".kio").iterdir()] == ["feats.scp.index"]
+    advice = re.search("run: kio index (.*) KIND", result.output)[1]
+    index(*advice.split(), "int32_vector")
+    assert covers_all(open_table("scp:ali.scp", "int32_vector", None).version)
 
 
 def test_data_that_has_moved_is_found_as_the_server_finds_it(lines, tmp_path, serve):

@@ -43,7 +43,7 @@ _SPELLINGS = _METHODS | {str(each.value): each for each in CompressionMethod} | 
     metavar="METHOD",
     help=f"Compress matrices: Kaldi's method 1 to 7, or {', '.join(_METHODS)}. `none` expands them.",
 )
-@click.option("--keep-audio", is_flag=True, help="Store FLAC, MP3 and Ogg as they are, not as 16-bit WAV.")
+@click.option("--keep-audio", is_flag=True, help="Keep FLAC, MP3, Ogg and AUDIO entries as they are.")
 def copy(rspecifier: str, wspecifier: str, kind: str | None, compress: str | None, keep_audio: bool) -> None:
     """Copy a table, between paths, URLs, pipes and the standard streams.
 
@@ -81,8 +81,8 @@ def _batches(rspecifier: str, kind: str, keep_audio: bool) -> Batches:
             if not warned and Encoding.AUDIO_FILE in batch.encodings:
                 key = batch.keys[batch.encodings.index(Encoding.AUDIO_FILE)]
                 terminal.complain(
-                    f"compressed audio is written as 16-bit WAV, first in {quoted(key)}. kaldiio reads that "
-                    "32,768 times larger than a FLAC entry. To keep it as it is stored, pass --keep-audio"
+                    f"audio is converted to Kaldi's 16-bit WAV, first in {quoted(key)}. kaldiio reads that "
+                    "32,768 times larger than its own AUDIO entries. To keep it as stored, pass --keep-audio"
                 )
                 warned = True
             yield from decoded_batches(batch, table.permissive, decode)

@@ -10,7 +10,7 @@ from kio_client.core.errors import DataError
 from kio_client.core.packed_layouts import AUDIO_INFO
 from kio_client.values import audio_formats as formats
 from kio_client.values import flac
-from kio_client.values.audio import stored_file
+from kio_client.values.audio import packed_file, stored_file
 from kio_client.values.audio_formats import OPENING_BYTES, format_of, tag_length
 from kio_client.values.sndfile import Sound
 from kio_server.engine.codecs.audio import sphere, wav
@@ -117,6 +117,25 @@ def _describe(window: Window) -> tuple[Packed, int]:
     return wave_info(layout.sound or _opened(layout, window).sound), layout.length
 
 
+def _wav_in_entry(window: Window, layout: Pcm) -> Packed | None:
+    """A 16-bit WAV in an AUDIO entry travels as a file, since kaldiio scales it unlike a bare WAV.
+
+    That lets `kio copy` warn of the difference, or keep the entry as it is.
+    """
+    if marker_in(window.view) is not AUDIO or layout.width != 2:
+        return None
+    start, length = wrapped(window, len(AUDIO.prefix), THE_WAVE)
+    file = window.view[start:length]
+    if format_of(file) is not formats.WAV or not _states_its_length(file):
+        return None
+    return packed_file(Sound(layout.rate, layout.samples, layout.channels, True, layout.width), file)
+
+
+def _states_its_length(file: memoryview) -> bool:
+    """A WAV from a pipe has a placeholder there, which the trainer's libsndfile may misjudge."""
+    return int.from_bytes(file[4:8], "little") + 8 == len(file)
+
+
 class WaveCodec(Codec):
     """`Head.start` is never set, because packed audio begins with its rate. See `wave_layout`."""
 
@@ -125,6 +144,8 @@ class WaveCodec(Codec):
         if not isinstance(layout, Pcm):
             return _opened(layout, window).whole(), layout.length
         need(window, layout.length, THE_WAVE)
+        if entry := _wav_in_entry(window, layout):
+            return entry, layout.length
         bounds = Bounds.whole(layout.samples, layout.channels)
         start, stop = layout.span(bounds)
         return layout.value(window.view[start:stop], bounds), layout.length

@@ -63,6 +63,12 @@ class Corpus:
         vars(self).pop("index", None)  # a trainer needs it again only to look a key up
         self._folder_of_row = next(iter(self.columns.values())).owners
         self.content = b"".join(table.content for each in tables.values() for table in each)
+        self.table_hashes = {
+            f"{table.name} (the field {name!r})": [*map(bytes.hex, (table.content, *table.content_hashes))]
+            for name, each in tables.items()
+            for table in each
+        }
+        """For each table, its content, and then the hashes from its stored index if it has one."""
 
         self.main = self._choose_main()
         self.lengths: Indices = np.broadcast_to(np.int64(1), len(self.keys))

@@ -53,7 +53,9 @@ class Schedule:
     def assign(self, rank: int, world_size: int) -> None:
         """Chooses whose share the next pass is. The position is kept, since it depends on no world size."""
         self.rank, self.world_size = rank, world_size
-        self._rank_check = RankCheck(self.state_dict(), world_size, self._end_keys)
+        members = self._planner.members
+        hashes = {name: each for chain, _ in members for name, each in chain.corpus.table_hashes.items()}
+        self._rank_check = RankCheck(self.state_dict(), world_size, hashes, self._end_keys)
 
     def __len__(self) -> int:
         return self._plan().plan.steps_left(self._start, self.world_size)

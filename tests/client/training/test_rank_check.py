@@ -1,6 +1,7 @@
 """Two ranks under a real torch.distributed, whose datasets agree or do not."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,16 +14,17 @@ from tests.support.servers import free_port
 pytestmark = pytest.mark.heavy
 
 JOB = """
-import itertools, json, sys
+import itertools, json, logging, sys
 import torch.distributed as dist
 import kio_client as kio
 
-folder = sys.argv[1]
+replicas, folder = sys.argv[1:3], sys.argv[3]
 dist.init_process_group("gloo")
-rank, seeds, outcomes = dist.get_rank(), itertools.count(), {}
+rank, seeds, outcomes, warnings = dist.get_rank(), itertools.count(), {}, []
+logging.getLogger("kio").addFilter(lambda record: warnings.append(record.getMessage()))
 
-def data(name):
-    return kio.Dataset({"feats": f"ark:{folder}/{name}*.ark"})
+def data(name, hosts=replicas[:1]):
+    return kio.Dataset({"feats": f"ark:kio://{'+'.join(hosts)}/{name}*.ark"})
 
 def batches(dataset, **arguments):
     return dataset.batches(batch_size=2, seed=seed, **arguments)
@@ -35,13 +37,25 @@ def in_step(loader):
         dist.barrier()
     list(steps)
 
-def either(*names):
-    loader = batches(data(names[rank]))
+def together(dataset):
+    loader = batches(dataset)
     try:
         steps = iter(loader)
     finally:
         dist.barrier()
     list(steps)
+
+def from_own_replica(name):
+    together(data(name, replicas[:: 1 - 2 * rank]))
+
+def overlapping_in_different_order(first, second):
+    for dataset in [first, second][:: 1 - 2 * rank]:
+        in_step(batches(dataset))
+
+def with_different_indexes():
+    names = ["left", "right"]
+    fields = {name: f"ark:kio://{'+'.join(replicas[:: 1 - 2 * rank])}/{name}.ark" for name in names}
+    together(kio.Dataset(fields))
 
 def made_in_different_order():
     whole = data("train")
@@ -59,51 +73,61 @@ def on_one_rank_only():
     in_step(loader)
 
 CASES = {
-    "copy": lambda: either("train", "copy"),
-    "fewer": lambda: either("train", "fewer"),
-    "other values": lambda: either("train", "other"),
-    "one has an index": lambda: either("indexed", "unindexed"),
-    "other indexes": lambda: either("indexed", "rotten"),
+    "copy": lambda: from_own_replica("train"),
+    "preloaded": lambda: together(kio.Dataset({"feats": f"{folder}/first/train.ark"}, preload=True)),
+    "stale": lambda: from_own_replica("stale"),
+    "other keys": lambda: from_own_replica("renamed"),
+    "other values": lambda: from_own_replica("other"),
+    "other indexes": lambda: from_own_replica("rotten"),
+    "each has an index of its own": with_different_indexes,
+    "other paths": lambda: together(data(["train", "fewer"][rank])),
+    "a subset first": lambda: overlapping_in_different_order(data("train"), data("train").subset(range(20))),
+    "another table first": lambda: overlapping_in_different_order(data("train"), data("fewer")),
     "world_size=1": lambda: in_step(batches(data(["train", "fewer"][rank]), world_size=1)),
     "made in different order": made_in_different_order,
     "used in different order": used_in_different_order,
     "on one rank only": on_one_rank_only,
 }
 for (name, case), seed in zip(CASES.items(), seeds):
+    warnings.clear()
     try:
-        outcomes[name] = case()
-    except kio.DataError as error:
-        outcomes[name] = str(error)
+        error = case()
+    except kio.DataError as raised:
+        error = str(raised)
+    outcomes[name] = error, [each for each in warnings if each.startswith("rank")]
     dist.barrier()
-with open(f"{sys.argv[2]}/{rank}.json", "w") as file:
+with open(f"{folder}/{rank}.json", "w") as file:
     json.dump(outcomes, file)
 """
 
 
-def test_ranks_with_different_data_get_an_error_and_no_others_do(shared_server, root):
+def test_ranks_with_a_stale_copy_get_an_error_and_no_others_do(serve, tmp_path):
     pytest.importorskip("torch")
-    tables = {
-        "train": matrices(50),
-        "copy": matrices(50),
-        "fewer": matrices(45),
-        "other": matrices(50, seed=1),
-        "valid": matrices(12, prefix="dev"),
-    }
-    for name, table in tables.items():
-        write_table(root / f"{name}.ark", table)
-    for name in ("indexed", "unindexed", "rotten"):
-        for number in range(257):  # of so many archives, a version samples only every second
-            write_table(root / f"{name}{number:03}.ark", matrices(1, prefix=f"{number}-"))
-    flip_bit(root / "rotten001.ark", 40)
-    index(f"ark:{root}/indexed*.ark", f"ark:{root}/rotten*.ark")
-    (root / "job.py").write_text(JOB)
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.mkdir()
+    for name in ("train", "stale", "renamed", "other", "left", "right"):
+        write_table(first / f"{name}.ark", matrices(50))
+    write_table(first / "fewer.ark", matrices(45))
+    write_table(first / "valid.ark", matrices(12, prefix="dev"))
+    for number in range(257):  # of so many archives, a version samples only every second
+        write_table(first / f"rotten{number:03}.ark", matrices(1, prefix=f"{number}-"))
+    shutil.copytree(first, second)
+    write_table(second / "stale.ark", matrices(45))
+    write_table(second / "renamed.ark", matrices(50, prefix="old"))
+    write_table(second / "other.ark", matrices(50, seed=1))
+    flip_bit(second / "rotten001.ark", 40)
+    index(f"ark:{first}/rotten*.ark", f"{first}/left.ark")
+    index(f"ark:{second}/rotten*.ark", f"{second}/right.ark")
+    (tmp_path / "job.py").write_text(JOB)
     launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    job = [root / "job.py", f"{shared_server.url}/{root.name}", root]
+    job = [tmp_path / "job.py", serve(first).address, serve(second).address, tmp_path]
     subprocess.run([sys.executable, "-m", "torch.distributed.run", *launch, *job], check=True, timeout=170)
     for rank in range(2):
-        outcomes = json.loads((root / f"{rank}.json").read_text())
-        errors = {name: error for name, error in outcomes.items() if error}
-        assert len(outcomes) == 9 and list(errors) == ["fewer", "other values", "other indexes"], errors
-        assert "stored indexes record" in errors["other indexes"]
-        assert "number of utterances" in errors["fewer"] and f"rank {1 - rank} share" in errors["fewer"]
-        assert "differ in the content" in errors["other values"]
+        outcomes = json.loads((tmp_path / f"{rank}.json").read_text())
+        errors = {name: error for name, (error, _) in outcomes.items() if error}
+        assert len(outcomes) == 14, outcomes
+        assert list(errors) == ["stale", "other keys", "other values", "other indexes"], errors
+        assert "stale*.ark" in errors["stale"] and f"rank {1 - rank} share" in errors["stale"]
+        [warning] = outcomes["other paths"][1]
+        assert "number of utterances" in warning
+        assert not any(outcomes[name][1] for name in ("copy", "each has an index of its own"))

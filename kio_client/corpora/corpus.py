@@ -23,7 +23,8 @@ from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_ti
 from kio_client.corpora.key_lists import are_equal, chunks, locate, selected
 from kio_client.corpora.lengths import LengthFile, find_lengths
 from kio_client.corpora.schema import INT16_SCALE, FieldDescription, Schema
-from kio_client.corpora.segments import SegmentTable
+from kio_client.corpora.screened_audio import UNREADABLE
+from kio_client.corpora.segments import NO_RECORDING, SegmentTable
 from kio_client.corpora.transcripts import in_utf8
 from kio_client.kernels import KeyIndex, Strings
 
@@ -240,6 +241,9 @@ class Corpus:
         cut = any(isinstance(table, SegmentTable) for table in column.tables)
         fault = "whose segment lies outside its recording" if cut else f"whose {self.main!r} cannot be read"
         self.faults[fault] = self.lengths < 0
+        if (lost := self.lengths == NO_RECORDING).any():
+            self.faults[fault] &= ~lost
+            self.faults[UNREADABLE] = lost | self.faults.get(UNREADABLE, False)
 
     def lengths_of(self, field: str) -> Indices:
         """For each row, the length of `field`; -1 if it has none."""

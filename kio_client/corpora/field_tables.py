@@ -78,6 +78,10 @@ class FieldTable(ABC):
             self._rates[chunk] = rates_in(self._headers(chunk))
         return self._rates[positions]
 
+    def first_rate(self, positions: Indices) -> int:
+        """The sample rate of the first of these entries, or 0 if there is none."""
+        return int(self.sample_rates(positions[:1])[0]) if len(positions) else 0
+
     @cached_property
     def _rates(self) -> Indices:
         return np.zeros(len(self.keys), np.int64)

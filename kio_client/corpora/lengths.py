@@ -58,7 +58,7 @@ def find_lengths(
         if exact:
             return FoundLengths(table.measure(np.arange(len(table.keys))), margins)
         margins[~table.open_ended] = 1
-        return FoundLengths(table.lengths(), margins, table.first_rate)
+        return FoundLengths(table.lengths(), margins, table.rate)
     if isinstance(table, ManifestAudio) and not exact and table.seconds.any():
         return _from_manifest(table)
     file = {"feats": "utt2num_frames", "wav": "utt2dur"}.get(field)
@@ -70,7 +70,7 @@ def find_lengths(
     if field == "feats":
         length_file = LengthFile(source, "frames")
     else:
-        rate = int(table.sample_rates(np.array([0]))[0])
+        rate = table.first_rate(np.arange(len(table.keys)))
         margins = _rounding(listed)
         listed *= rate
         length_file = LengthFile(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
@@ -81,7 +81,7 @@ def find_lengths(
 
 
 def _from_manifest(table: ManifestAudio) -> FoundLengths:
-    rate = table.listed_rate or int(table.sample_rates(np.array([0]))[0])
+    rate = table.listed_rate or table.first_rate(np.arange(len(table.keys)))
     # A manifest that gives sample rates has its durations from counts of samples.
     margins = np.ones(len(table.keys), np.uint8) if table.listed_rate else _rounding(table.seconds)
     lengths, unlisted = np.rint(table.seconds * rate).astype(np.int64), np.flatnonzero(table.seconds == 0)

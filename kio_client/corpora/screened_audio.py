@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,10 +17,12 @@ from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import open_table, read_batches
 
 UNREADABLE = "whose audio is absent, empty or damaged"
+_BAD_AUDIO = DataError, MissingFileError, CommandError
+"""A refusal or a limit is for the operator to mend, and says nothing about the audio."""
 
 
 class ScreenedAudio(StoredTable):
-    """Reads the header of every file. A pipe runs only for `lengths`, since it decodes all of its audio."""
+    """Reads the header of every file. A pipe runs only on demand, since it decodes all of its audio."""
 
     def __init__(self, path: str, options: Options | None, *, keep_positions: bool) -> None:
         """With `keep_positions`, `keys` still has those of `left_out`, and the caller must not fetch them."""
@@ -39,9 +42,20 @@ class ScreenedAudio(StoredTable):
             self._lengths, self._is_pipe = self._lengths[kept], self._is_pipe[kept]
 
     def lengths(self) -> Indices:
-        lengths = self._lengths.copy()
-        lengths[self._is_pipe] = self._try_to_measure(np.flatnonzero(self._is_pipe))
+        return self.measure(np.arange(len(self.keys)))
+
+    def measure(self, positions: Indices) -> Indices:
+        """-1 for an entry that cannot be read."""
+        lengths, is_pipe = self._lengths[positions], self._is_pipe[positions]
+        lengths[is_pipe] = self._try_to_measure(positions[is_pipe])
         return lengths
+
+    def first_rate(self, positions: Indices) -> int:
+        """Passes over the pipes that fail, unless all of them do."""
+        for place in np.sort(np.unique(positions, return_index=True)[1]):
+            with suppress(*_BAD_AUDIO):
+                return super().first_rate(positions[place:])
+        return super().first_rate(positions)
 
     def _try_to_measure(self, positions: Indices) -> Indices:
         return try_to_measure(self._permissive_spec, self.kind, self._options, self.keys, positions)
@@ -60,8 +74,7 @@ def try_to_measure(
         for batch in table.fetch(keys, (), Detail.SHAPES):
             found.update(zip(batch.keys, batch.rows, strict=True))
             for _, error in batch.skipped:
-                # A refusal or a limit is for the operator to mend, and says nothing about the audio.
-                if not isinstance(error, DataError | MissingFileError | CommandError):
+                if not isinstance(error, _BAD_AUDIO):
                     raise error
                 first_error = first_error or error
         lengths.append(np.array([found.get(key, -1) for key in keys]))

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.backend import Detail, Part, Rows, Segment
 from kio_client.core.batch import Batch, Indices
-from kio_client.core.errors import DataError
+from kio_client.core.errors import CommandError, DataError
 from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.corpora.field_tables import FieldTable, StoredTable
 from kio_client.corpora.key_lists import chunks, concatenated, locate, selected
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import read_batches
+
+NO_RECORDING = -2
+"""Stands for the length of a segment whose recording cannot be read."""
 
 
 class SegmentTable(FieldTable):
@@ -99,10 +103,10 @@ class SegmentTable(FieldTable):
     def sample_rates(self, positions: Indices) -> Indices:
         return self._recordings.sample_rates(self._lines["recording"][positions])
 
-    @property
-    def first_rate(self) -> int:
-        used = self._lines["recording"][~self.orphans]
-        return int(self._recordings.sample_rates(used[:1])[0]) if len(used) else 0
+    @cached_property
+    def rate(self) -> int:
+        """The rate at which the listed times are turned into samples."""
+        return self._recordings.first_rate(self._lines["recording"][~self.orphans])
 
     @property
     def open_ended(self) -> NDArray[np.bool_]:
@@ -110,15 +114,14 @@ class SegmentTable(FieldTable):
 
     def lengths(self) -> Indices:
         """Uses the times and one recording's rate, since reading a pipe's header decodes all its audio."""
-        rate = self.first_rate
-        start, end = ((self._lines[time] * rate + 0.5).astype(np.int64) for time in ("start", "end"))
+        start, end = ((self._lines[time] * self.rate + 0.5).astype(np.int64) for time in ("start", "end"))
         lengths: Indices = np.maximum(end - start, 0)
         open_ended = np.flatnonzero(self.open_ended)
         lengths[open_ended] = self.measure(open_ended)
         return lengths
 
     def measure(self, positions: Indices) -> Indices:
-        """-1 for a segment that lies outside its recording, and 0 for an orphan."""
+        """-1 for a segment that lies outside its recording, 0 for an orphan, or NO_RECORDING."""
         lengths, known = np.zeros(len(positions), np.int64), ~self.orphans[positions]
         lengths[known] = concatenated(map(self._bisect, chunks(positions[known])))
         return lengths
@@ -127,11 +130,11 @@ class SegmentTable(FieldTable):
         """One segment outside its recording fails a whole call, so the halves are tried in turn."""
         try:
             return super().measure(positions)
-        except DataError:
+        except (DataError, CommandError):
             if len(positions) > 1:
                 return concatenated(map(self._bisect, np.array_split(positions, 2)))
-        self._recordings.measure(self._lines["recording"][positions])  # Raises if the recording is damaged.
-        return np.array([-1])
+        # This raises for a damaged recording, unless such recordings are dropped.
+        return np.where(self._recordings.measure(self._lines["recording"][positions]) < 0, NO_RECORDING, -1)
 
     @property
     def retries(self) -> int:

@@ -60,6 +60,26 @@ def test_a_pipe_runs_at_opening_only_if_its_length_is_needed(folder):
     assert kio.Dataset(folder, missing="drop", exact_lengths=True).keys() == ["utt1", "utt3"]
 
 
+@pytest.mark.parametrize("place", ["local"], indirect=True)
+@pytest.mark.parametrize(
+    ("file", "lines", "is_found"),
+    [
+        ("utt2dur", ["utt1 0.25", "utt2 0.25", "utt3 0.25"], False),
+        ("utt2dur", ["utt2 0.25", "utt3 0.25"], True),
+        ("segments", ["utt1 utt1 0 0.2", "utt2 utt2 0 0.2", "utt3 utt3 0 0.2"], False),
+        ("segments", ["utt1 utt1 0 -1", "utt2 utt2 0 -1", "utt3 utt3 0 0.2"], True),
+    ],
+)
+def test_a_failing_pipe_does_not_stop_the_opening(folder, file, lines, is_found):
+    replace("wav.scp", "1.wav", "false |")
+    write(file, *lines)
+    data = kio.Dataset(folder, missing="drop")
+    assert data.keys() == KEYS[is_found:] and "outside" not in str(data.report)
+    assert first_samples(data.subset(KEYS[1:])) == {"utt2": 2, "utt3": 3}
+    with pytest.raises(kio.CommandError, match="utt1"):
+        kio.Dataset(folder)
+
+
 @pytest.mark.parametrize("place", ["remote"], indirect=True)
 @pytest.mark.parametrize("line", ["../../outside.wav", "sox 2.wav -t wav - |"])
 def test_what_a_server_refuses_is_not_dropped(folder, line):

@@ -235,12 +235,11 @@ class EntryReader:
         if not values and not 0 < block.room[i] < _SMALL_ENTRY:
             return 0
         stop, first = block.run_end(i, BATCH_BYTES - self._batch_bytes), block.offsets[i]
-        last = block.offsets[stop - 1] - first
         try:
             windows = self._input(block, i)
             if isinstance(windows, str):
                 return 0
-            windows.load(first, 1, last + self._read_size.guess(block.room[stop - 1]))
+            windows.load(first, 1, block.run_bytes(i, stop, self._read_size))
         except StoreError:
             raise
         except KioError:

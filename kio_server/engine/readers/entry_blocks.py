@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.backend import Part
-from kio_client.core.batch import MESSAGE_BYTES, Batch
+from kio_client.core.batch import BATCH_BYTES, MESSAGE_BYTES, Batch
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Cut
 
@@ -69,6 +69,12 @@ class EntryBlock:
         """The end of the run of neighbours from `start` on that begin within `span` bytes."""
         stop = self._run_ends[bisect_right(self._run_ends, start)]
         return bisect_right(self.offsets, self.offsets[start] + span, start + 1, stop)
+
+    def run_bytes(self, start: int, stop: int, size: ReadSize) -> int:
+        """How much to read for a run. If the run goes on after `stop`, its last entry needs no guess."""
+        room, goes_on = self.room[stop - 1], self._run_ends[bisect_right(self._run_ends, start)] > stop
+        last = room if goes_on and 0 < room <= BATCH_BYTES else size.guess(room)
+        return self.offsets[stop - 1] - self.offsets[start] + last
 
     def file_end(self, start: int, most: int) -> int:
         """The end of the first `most` entries from `start` on that lie whole in one file, in any order."""

@@ -47,6 +47,9 @@ def chunks_of(batch: Batch, cast: bool) -> Iterator[Chunk]:
 
 
 def _uniform_runs(batch: Batch) -> Iterator[Batch]:
+    if len(set(batch.encodings)) == len(set(batch.cols)) == 1:  # the usual case, with no pair for each entry
+        yield batch
+        return
     start = 0
     for _, members in groupby(zip(batch.encodings, batch.cols, strict=True)):
         stop = start + len(list(members))

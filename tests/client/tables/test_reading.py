@@ -44,6 +44,16 @@ def test_scripts_that_skip_reverse_and_interleave(place, rows):
         assert_same(place.read(place.path("x.scp")), {key: (first | second)[key] for key in keys})
 
 
+def test_a_script_in_file_order_reads_its_archive_once(tmp_path, monkeypatch):
+    rows = np.random.default_rng(0).integers(200, 1600, 40).tolist()
+    table = {f"utt{i}": np.full((count, 80), i, np.float32) for i, count in enumerate(rows)}
+    write_table(tmp_path / "x.ark", table, tmp_path / "x.scp")
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda file, size, at: sizes.append(size) or pread(file, size, at))
+    assert_same(kio.read(tmp_path / "x.scp"), table)
+    assert 1 <= sum(sizes) / (tmp_path / "x.ark").stat().st_size < 1.03
+
+
 def test_arrays_belong_to_the_caller(place):
     write_table("x.ark", matrices(3) | matrices(2, 9000, prefix="large"))
     for _, matrix in [*place.read(place.path("x.ark")), *place.open(place.path("x.ark")).items()]:

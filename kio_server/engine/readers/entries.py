@@ -331,7 +331,7 @@ class EntryReader:
         if self._decoder.reads_payloads and cut == WHOLE:
             wanted = self._read_size.guess(block.room[i]) if offset >= 0 else BATCH_BYTES
             if self._dense and block.whole[i]:
-                wanted += block.offsets[block.run_end(i, BATCH_BYTES) - 1] - offset
+                wanted = block.run_bytes(i, block.run_end(i, BATCH_BYTES), self._read_size)
         try:
             value, length = self._decoder.read(windows, None if offset < 0 else offset, cut, wanted)
         except KioError as error:

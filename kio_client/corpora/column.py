@@ -22,7 +22,7 @@ MATRICES = ("float_matrix", "double_matrix", "compressed_matrix", "htk_matrix")
 _PRELOAD_KEYS = 1024
 
 
-class _Call(NamedTuple):
+class _TableFetch(NamedTuple):
     owner: int
     table: FieldTable
     positions: Indices
@@ -62,15 +62,15 @@ class Column:
         """The entries of `rows` in that order, by one call to each table that has any."""
         return fetch_together({"": self}, rows, {"": parts}, detail)[""]
 
-    def _calls(self, rows: Indices, parts: Sequence[Part]) -> Iterator[_Call]:
+    def _calls(self, rows: Indices, parts: Sequence[Part]) -> Iterator[_TableFetch]:
         if len(self.tables) == 1:
-            yield _Call(0, self.tables[0], self.positions[rows], parts)
+            yield _TableFetch(0, self.tables[0], self.positions[rows], parts)
             return
         owners = self.owners[rows]
         for owner in np.unique(owners).tolist():
             mine = np.flatnonzero(owners == owner)
             my_parts = [parts[place] for place in mine.tolist()] if parts else ()
-            yield _Call(owner, self.tables[owner], self.positions[rows[mine]], my_parts)
+            yield _TableFetch(owner, self.tables[owner], self.positions[rows[mine]], my_parts)
 
     def _merged(self, rows: Indices, answers: Mapping[int, Batch]) -> Batch:
         if len(self.tables) == 1:

@@ -48,7 +48,7 @@ class SaveSettings(NamedTuple):
     cmvn: bool
 
 
-class _Chunk(NamedTuple):
+class _EncodedRows(NamedTuple):
     keys: list[bytes]
     files: dict[str, Batch]
     speakers: list[bytes]
@@ -96,7 +96,7 @@ class DataDirWriter:
                 matrices.append(speaker, pack(KINDS[matrices.kind], totals.by_group[speaker]))
             _write(sink, "cmvn.scp", matrices)
 
-    def _chunk(self, places: Indices) -> _Chunk:
+    def _chunk(self, places: Indices) -> _EncodedRows:
         """Runs in the threads."""
         files, settings = self._files(places), self._settings
         keys = next(iter(files.values())).keys
@@ -117,7 +117,7 @@ class DataDirWriter:
                 "compression and cmvn are for the field 'feats', which this dataset does not have"
             )
         speakers = [to_bytes(str(each)) for each in values_of(files["utt2spk"])] if "utt2spk" in files else []
-        return _Chunk(keys, files, speakers, stats)
+        return _EncodedRows(keys, files, speakers, stats)
 
     def _files(self, places: Indices) -> dict[str, Batch]:
         """The entries of these utterances, by file name."""

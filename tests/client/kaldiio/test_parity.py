@@ -144,7 +144,8 @@ def test_compression_agrees_to_one_step(at, method):
     assert (mine != wanted).mean() <= (0 if method in (4, 6) else 0.01)
     for name in ("t.ark", "o.ark"):
         for (_, found), (_, expected) in zip(ours.load_ark(at + name), theirs.load_ark(name), strict=True):
-            np.testing.assert_allclose(found, expected, atol=1e-6 * np.ptp(matrix), strict=True)
+            assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_allclose(found, expected, atol=1e-6 * np.ptp(matrix))
 
 
 def test_soundfile_flac_is_soundfile_with_that_format(here):

@@ -41,6 +41,11 @@ BRACES = re.compile(r"(?:\{|_OP_)([0-9]+\.\.[0-9]+|[^{},]*?(?:,[^{},]*?)+)(?:\}|
 """`{000..123}` or `{a,b}` in the path of a corpus, with what stands between the braces as its group."""
 ABSENT, MICROSECONDS = b"\r", 1_000_000
 """In a listing: a value that the utterance lacks, and the unit of a duration that has no sample rate."""
+NUMBER_MARK = b"\v"
+"""In a listing, it stands before a value that is a JSON number."""
+
+KINDS_FILE = "kio_kinds"
+"""After its header, this file of a saved dir has lines FILE KIND, since not every table's bytes tell."""
 
 
 class CorpusView(NamedTuple):

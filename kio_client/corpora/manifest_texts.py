@@ -1,4 +1,4 @@
-"""A field of a manifest that is text. It is held in memory unless it is large, as in a data dir."""
+"""A field of a manifest that is text or numbers. It is held in memory unless it is large."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import ABSENT, Detail, Part
+from kio_client.core.backend import ABSENT, NUMBER_MARK, Detail, Part
 from kio_client.core.batch import Batch, Buffer, Encoding, Indices
 from kio_client.core.keys import quoted, to_text
+from kio_client.core.kinds import KINDS
 from kio_client.corpora.field_tables import FieldTable
 from kio_client.corpora.key_lists import selected
 from kio_client.kernels.strings import GrowingStrings, Strings
+from kio_client.values.packing import packer
 
 HELD_BYTES = 16 << 20
+_NUMBERS = {"int32": int, "double": float}
 
 FetchListing = Callable[[list[bytes]], Batch]
 
@@ -30,6 +33,8 @@ class TextColumn:
         """Where the first usable utterance that lacks the field is listed."""
         self._growing: GrowingStrings | None = GrowingStrings()
         self._size = 0
+        self.kind = "token_vector" if self.is_words else "int32"
+        """The narrowest that holds all the values so far."""
         self._present, self._word_counts = bytearray(), bytearray()
         self._digest = hashlib.sha256()
 
@@ -41,6 +46,8 @@ class TextColumn:
                     self.first_absent = f"{to_text(place)}, key {quoted(key)}"
         else:
             self._present += b"\1" * len(values)
+        if self.kind in _NUMBERS:
+            self._widen_kind([value for value in values if value != ABSENT])
         piece = Strings.of(self.cleaned(values))
         self._digest.update(b"\n".join([*values, b""]))
         if self.is_words:
@@ -53,6 +60,12 @@ class TextColumn:
         else:
             self._growing.extend(piece)
 
+    def _widen_kind(self, values: list[bytes]) -> None:
+        if not all(value.startswith(NUMBER_MARK) for value in values):
+            self.kind = "token"
+        elif not all(map(_is_int32, self.cleaned(values))):
+            self.kind = "double"
+
     def finish(self) -> None:
         self.values = None if self._growing is None else self._growing.finish()
         self.content = self._digest.digest()
@@ -61,10 +74,11 @@ class TextColumn:
         self.has_any = bool(self.present.any())
 
     def cleaned(self, values: list[bytes]) -> list[bytes]:
-        """Words stand between single blanks."""
-        if self.is_words and b"  " in b"\n".join(values):
+        """Words stand between single blanks, and numbers lose their mark."""
+        joined = b"\n".join(values)
+        if self.is_words and b"  " in joined:
             return [b" ".join(value.split()) for value in values]
-        return values
+        return joined.replace(NUMBER_MARK, b"").split(b"\n") if NUMBER_MARK in joined else values
 
     def lengths(self, rows: Indices) -> Indices:
         if self.is_words:
@@ -76,11 +90,15 @@ class TextColumn:
         return _TextTable(name, self, keys, None if wanted.all() else np.flatnonzero(wanted), fetch)
 
 
+def _is_int32(number: bytes) -> bool:
+    return number.lstrip(b"-").isdigit() and abs(int(number)) < 2**31
+
+
 class _TextTable(FieldTable):
     def __init__(
         self, name: str, column: TextColumn, keys: Strings, rows: Indices | None, fetch: FetchListing
     ) -> None:
-        self.name, self.kind = name, "token_vector" if column.is_words else "token"
+        self.name, self.kind = name, column.kind
         self.keys, self.content = keys if rows is None else selected(keys, rows), column.content
         self._column, self._rows, self._fetch_listing = column, rows, fetch
 
@@ -91,6 +109,11 @@ class _TextTable(FieldTable):
             values = column.cleaned([bytes(line).split(b"\t")[column.number] for line in lines])
         else:
             values = column.values.take(rows)
+        if parse := _NUMBERS.get(self.kind):
+            batch, pack = Batch(self.kind), packer(KINDS[self.kind], None)
+            for key, value in zip(keys, values, strict=True):
+                batch.append(key, pack(parse(value)))
+            return batch
         data: list[Buffer] = [*values]
         count = len(keys)
         return Batch(

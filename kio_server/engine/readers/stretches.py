@@ -15,7 +15,7 @@ from kio_client.values.audio import packed_samples, samples_of
 from kio_server.engine import codecs, memory
 from kio_server.engine.limits import Limits
 
-_LARGEST_RATIO = 100
+LARGEST_RATIO = 100
 """Past this change of rate, a small file could grow without bound."""
 
 
@@ -25,26 +25,25 @@ def to_samples(seconds: float, rate: int) -> int:
 
 
 class Stretch(NamedTuple):
-    """Its times are those after the change of speed."""
-
     start: float
+    """In the recording as it is stored."""
     seconds: float
-    """0: to the end of the recording."""
+    """After the change of speed. 0: to the end of the recording."""
     first_channel: int = 0
     channels: int = 0
     """0: all of them."""
     speed: float = 1.0
     rate: int = 0
     """The rate to resample to. 0: the samples stay as they are stored."""
+    lowest_rate: float = 0.0
+    """The lowest rate on the way to `rate`. Audio taken to 8 kHz and back has nothing above 4 kHz."""
 
     def bounds(self, info: Packed) -> codecs.Bounds:
         """The stored samples that it needs. Raises DataError if they lie outside the recording."""
-        rate, start, seconds = codecs.sample_rate(info), self.start, self.seconds
+        rate, seconds = codecs.sample_rate(info), self.seconds
         if self.rate:
-            start, seconds = (
-                round(to_samples(time, self.rate) * self.speed) / self.rate for time in (start, seconds)
-            )
-        first = to_samples(start, rate)
+            seconds = round(to_samples(seconds, self.rate) * self.speed) / self.rate
+        first = to_samples(self.start, rate)
         end = (first + to_samples(seconds, rate)) / rate if self.seconds else None
         last_channel = self.first_channel + self.channels - 1 if self.channels else None
         bounds = codecs.segment_bounds(Segment(first / rate, end, last_channel), rate, info.rows, info.cols)
@@ -53,7 +52,7 @@ class Stretch(NamedTuple):
     def resampled_info(self, info: Packed) -> Packed:
         """The wave_info of what `resampled` gives for a recording with this wave_info."""
         bounds, played_rate = self.bounds(info), codecs.sample_rate(info) * self.speed
-        if not 1 / _LARGEST_RATIO <= self.rate / played_rate <= _LARGEST_RATIO:
+        if not 1 / LARGEST_RATIO <= self.rate / played_rate <= LARGEST_RATIO:
             raise DataError(f"audio at {played_rate:g} Hz cannot be resampled to {self.rate} Hz")
         listed, found = to_samples(self.seconds, self.rate), int(bounds.rows * self.rate / played_rate + 0.5)
         # Rounding may lose a few samples. A recording that ends early must show in the length.
@@ -70,5 +69,9 @@ class Stretch(NamedTuple):
         limits.enforce("max_entry_bytes", size, f"the resampled cut of {size:,} bytes")
         memory.reserve(size)
         rate, stored = samples_of(read(self.bounds(info)))
-        samples = soxr.resample(stored.astype(np.float32), rate * self.speed, self.rate, "HQ")[:rows]
+        samples, played_rate = stored.astype(np.float32), rate * self.speed
+        if self.lowest_rate < min(played_rate, self.rate):
+            samples = soxr.resample(samples, played_rate, self.lowest_rate, "HQ")
+            played_rate = self.lowest_rate
+        samples = soxr.resample(samples, played_rate, self.rate, "HQ")[:rows]
         return packed_samples(self.rate, np.pad(samples, [(0, rows - len(samples)), (0, 0)]))

@@ -46,10 +46,32 @@ def assert_gives(data, cuts):
         got, expected, [said] = samples_of(item["wav"]), cut.load_audio() * 32768, cut.supervisions
         assert (item["text"], item["utt2spk"]) == (said.text.split(), said.speaker)
         assert (got.shape, item["wav"].sample_freq) == (expected.shape, cut.sampling_rate), cut.id
-        if cut.recording.transforms:  # The two resamplers have different filters.
-            assert np.linalg.norm(got - expected) < 0.1 * np.linalg.norm(expected), cut.id
+        if cut.recording.transforms:  # The two resamplers' filters differ near half the sample rate.
+            assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected), cut.id
         else:
             assert np.array_equal(got, expected), cut.id
+
+
+def test_transformed_cuts_start_at_the_same_sample_and_keep_the_same_band(tmp_path):
+    """Both filters treat these tones alike. A start that is one sample off gives an error of about 50%."""
+    import lhotse
+
+    times = np.arange(16000) / 16000
+    tones = sum(np.sin(2 * np.pi * hertz * times + hertz) for hertz in (211, 733, 1409, 1987, 5501)) / 6
+    soundfile.write(tmp_path / "tones.flac", tones, 16000)
+    whole, cuts = lhotse.Recording.from_file(tmp_path / "tones.flac").to_cut(), []
+    for start in range(800, 812):
+        part = whole.truncate(offset=start / 16000, duration=0.60003)
+        slow, fast, narrow = part.perturb_speed(0.9), part.perturb_speed(1.1), part.resample(8000)
+        cuts += [slow, fast, narrow, slow.resample(22050), fast.resample(8000), narrow.resample(16000)]
+        cuts += [part.resample(22050).perturb_speed(1.1), narrow.perturb_speed(0.9).resample(16000)]
+        cuts += [whole.perturb_speed(speed).truncate(offset=part.start, duration=0.5) for speed in (0.9, 1.1)]
+    lhotse.CutSet.from_cuts(cut.with_id(str(n)) for n, cut in enumerate(cuts)).to_file(
+        tmp_path / "cuts.jsonl"
+    )
+    for item, cut in zip(kio.Dataset(tmp_path / "cuts.jsonl"), cuts, strict=True):
+        got, expected = (each[0, 100:-100] for each in (samples_of(item["wav"]), cut.load_audio() * 32768))
+        assert np.linalg.norm(got - expected) < 0.01 * np.linalg.norm(expected), cut
 
 
 @both

@@ -111,7 +111,8 @@ def test_times_and_channels_cut_the_recording(place):
 def test_speed_and_resampling_are_applied(place):
     Path("tone.wav").write_bytes(encoded(0.25 * np.sin(2 * np.pi * 400 * np.arange(RATE) / RATE)))
     fast = cut("u0", "tone.wav", start=0.201, duration=0.5)
-    transforms = [{"name": "Speed", "kwargs": {"factor": 1.25}}, {"name": "Resample", "kwargs": {}}]
+    resample = {"name": "Resample", "kwargs": {"source_sampling_rate": corpora.RATE}}
+    transforms = [{"name": "Speed", "kwargs": {"factor": 1.25}}, resample]
     fast["recording"] |= {"transforms": transforms, "sampling_rate": 16000, "duration": 0.8}
     write_lines("cuts.jsonl", [fast])
     data = kio.Dataset(place.path("cuts.jsonl"), exact_lengths=True)
@@ -188,7 +189,7 @@ def test_other_keys_and_members_are_fields(place):
     corpora.write_waves()
     write_lines("cuts.jsonl", [cut("u0", custom={"a topic": "cats\tand dogs", "score": 0.5})])
     item = kio.Dataset(place.path("cuts.jsonl"), ["language", "a topic", "score"])[0]
-    assert (item["language"], item["a topic"], item["score"]) == ("en", "cats and dogs", "0.5")
+    assert (item["language"], item["a topic"], item["score"]) == ("en", "cats and dogs", 0.5)
     with pytest.raises(kio.MissingFileError, match="JSON key 'gender'"):
         kio.Dataset(place.path("cuts.jsonl"), ["wav", "gender"])
 
@@ -202,6 +203,22 @@ def test_other_keys_and_members_are_fields(place):
         item["npy"], matrix
     )
     assert np.array_equal(samples_of(item["wav"]), [SAMPLES["u0"]])
+
+
+@both
+def test_a_field_of_json_numbers_gives_numbers(place):
+    corpora.write_waves()
+    given = {"age": [7, -40], "snr": [3, 0.1], "count": [1, 2**40], "digits": ["007", "12"]}
+    as_text = {"mixed": [1, "a"], "flag": [True, False], "hash": [1, 2**53 + 1]}
+    more = [{name: values[n] for name, values in (given | as_text).items()} for n in range(2)]
+    write_lines("a.json", [nemo_line(f"u{n}", f"audio/u{n}.wav", speaker=n, **more[n]) for n in range(2)])
+    data = kio.Dataset(place.path("a.json"), ["wav", "utt2spk", *given, *as_text])
+    data.save("saved")
+    expected = given | {"utt2spk": ["0", "1"], "mixed": ["1", "a"], "flag": ["true", "false"]}
+    expected["hash"] = ["1", "9007199254740993"]
+    for each in (data, kio.Dataset("saved", ["wav", *expected])):
+        assert {name: [item[name] for item in each] for name in expected} == expected
+        assert [type(each[0][name]) for name in ("age", "snr")] == [int, float]
 
 
 @pytest.mark.parametrize("layout", [corpora.lhotse, corpora.nemo, corpora.wenet, corpora.wenet_shards])

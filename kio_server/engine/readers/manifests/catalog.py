@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import ABSENT, MICROSECONDS, Part
+from kio_client.core.backend import ABSENT, MICROSECONDS, NUMBER_MARK, Part
 from kio_client.core.batch import Batch, Encoding
 from kio_client.core.errors import DataError, KioError
 from kio_client.core.keys import to_bytes
@@ -34,7 +34,9 @@ from kio_server.engine.storage.sources import Slice, Source
 _UTTERANCES_AT_ONCE = 512
 _CONTROL = re.compile("[\0-\x1f]")
 _LINE_BREAKS = bytes.maketrans(b"\t\n\r\v\f", b"     ")
-_STRETCH = np.dtype(list(zip(Stretch._fields, ("f8", "f8", "i4", "i4", "f8", "i4"), strict=True)))
+_STRETCH = np.dtype(list(zip(Stretch._fields, ("f8", "f8", "i4", "i4", "f8", "i4", "f8"), strict=True)))
+_USUAL_FIELDS = 2
+"""The text and the speaker, which are never numbers."""
 _FAULT_BYTES = 200
 _FAULT = attrgetter("fault")
 
@@ -52,7 +54,7 @@ class _Gathered:
         self.member_sources, self.members = array("q"), array("q")
         """The sources that are members of tars, and for each its tar, its start and its size."""
         self.faults: dict[int, str] = {}
-        self.has_field = [False] * (2 + len(file.view.fields))
+        self.has_field = [False] * (_USUAL_FIELDS + len(file.view.fields))
         self.nbytes = 0
 
     def add(self, utterances: list[Utterance]) -> None:
@@ -105,7 +107,8 @@ class _Gathered:
         fields = []
         for number, values in enumerate(zip(*(each.values or nothing for each in utterances), strict=True)):
             self.has_field[number] |= values.count(None) < len(values)
-            fields.append(_cells(values))
+            cells = _cells(values)
+            fields.append(cells if number < _USUAL_FIELDS else list(map(_marked, values, cells)))
         records = list(map(b"\t".join, zip(*fields, strict=True)))
         self._records.extend(records)
         self.nbytes += sum(map(len, records)) + 8 * len(records)
@@ -121,6 +124,11 @@ def _cells(values: Sequence[Any]) -> list[bytes]:
         if len(cells) == len(values):
             return list(map(bytes.strip, cells))
     return [ABSENT if value is None else _on_one_line(value) for value in values]
+
+
+def _marked(value: object, cell: bytes) -> bytes:
+    is_number = type(value) is float or (type(value) is int and abs(value) <= 2**53)
+    return NUMBER_MARK + cell if is_number else cell
 
 
 def _on_one_line(value: object) -> bytes:

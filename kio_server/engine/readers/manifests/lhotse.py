@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -20,7 +21,7 @@ from kio_server.engine.readers.manifests.utterances import (
     Utterance,
     file_name,
 )
-from kio_server.engine.readers.stretches import Stretch
+from kio_server.engine.readers.stretches import LARGEST_RATIO, Stretch, to_samples
 
 KEYS = {"id", "type"}
 _SHARD = re.compile(r"(.*/)?cuts(\.[0-9]+)\.jsonl(?:\.gz)?", re.DOTALL)
@@ -28,6 +29,7 @@ _PLAIN_CUTS = ("MonoCut", "MultiCut", "Cut")
 _OVERHANG = 0.1
 """The seconds by which a supervision may reach outside its cut. Past that, its words are not all audible."""
 _WHOLE = 1e-6
+_MOST_HERTZ = 1_000_000
 
 
 class _LhotseSource(msgspec.Struct, gc=False):
@@ -43,7 +45,7 @@ class _Transform(msgspec.Struct, gc=False):
 
 class _Recording(msgspec.Struct, gc=False):
     sources: list[_LhotseSource]
-    sampling_rate: Annotated[int, msgspec.Meta(gt=0, lt=1_000_000)]
+    sampling_rate: Annotated[int, msgspec.Meta(gt=0, lt=_MOST_HERTZ)]
     duration: Seconds
     transforms: list[_Transform] | None = None
 
@@ -136,17 +138,28 @@ def _stretch(cut: _LhotseCut, recording: _Recording, first: int, count: int) -> 
     if not recording.transforms:
         is_whole = not (cut.start or count) and abs(cut.duration - recording.duration) < _WHOLE
         return None if is_whole else Stretch(cut.start, cut.duration, first, count)
-    speed = 1.0
-    for transform in recording.transforms:
-        factor = transform.kwargs.get("factor")
+    # The transforms are undone from the last to the first. Lhotse rounds the start at each of them.
+    start, speed = cut.start, 1.0
+    rate = final_rate = recording.sampling_rate
+    lowest_rate = float(rate)
+    for transform in reversed(recording.transforms):
+        lowest_rate = min(lowest_rate, rate * speed)
+        factor, source_rate = map(transform.kwargs.get, ("factor", "source_sampling_rate"))
         if transform.name == "Speed" and isinstance(factor, int | float) and 0.1 <= factor <= 10:
+            samples = round(to_samples(start, final_rate) * factor, 8)
+            start = (math.ceil(samples - 0.5) if factor > 1 else math.floor(samples + 0.5)) / final_rate
             speed *= factor
-        elif transform.name != "Resample":
+        elif transform.name == "Resample" and isinstance(source_rate, int) and 0 < source_rate < _MOST_HERTZ:
+            if source_rate != rate:
+                start, rate = to_samples(start, source_rate) / source_rate, source_rate
+        else:
             cause = f"kio applies Resample, and Speed from 0.1 to 10, but not this {quoted(transform.name)}"
             raise BadUtteranceError(cut.id, cause)
-    if not 0.01 <= speed <= 100:
-        raise BadUtteranceError(cut.id, "its Speed transforms multiply to more than a factor of 100")
-    return Stretch(cut.start, cut.duration, first, count, speed, recording.sampling_rate)
+        if not 1 / LARGEST_RATIO <= speed <= LARGEST_RATIO or lowest_rate < final_rate / LARGEST_RATIO:
+            raise BadUtteranceError(
+                cut.id, f"its transforms multiply to more than a factor of {LARGEST_RATIO}"
+            )
+    return Stretch(start, cut.duration, first, count, speed, final_rate, lowest_rate)
 
 
 def _scopes(cut: dict[str, Any]) -> list[Any]:

@@ -37,10 +37,10 @@ def read(site: Site, tables: TableCache, request: pb.ReadRequest) -> Messages:
 def list_keys(site: Site, tables: TableCache, request: pb.ListRequest) -> Messages:
     table = _table(site, tables, request.table, request.cursor)
     detail = Detail.SHAPES if request.shapes else Detail.KEYS
-    if request.listing:
-        yield from table.scan(Detail.LISTING, request.cursor)
-    elif request.indexed:
-        yield from listings.scan(tables.pages, table, detail, request.cursor)
+    if request.listing or request.indexed:
+        yield from listings.scan(
+            tables.pages, table, Detail.LISTING if request.listing else detail, request.cursor
+        )
     else:
         yield from table.stream(detail, request.cursor)
 

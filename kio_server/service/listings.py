@@ -33,7 +33,7 @@ Listing = Generator[Batch | Page, None, None]
 
 
 def scan(cache: Cache[Page], table: PinnedTable, detail: Detail, cursor: bytes) -> Listing:
-    """As `table.scan`, for keys or shapes."""
+    """As `table.scan`, for keys, shapes or a manifest's listing."""
     if cursor or table.ref.permissive:  # what a permissive read skips may be readable the next time
         return table.scan(detail, cursor)
     holds = partial(table.index().still_holds, detail)

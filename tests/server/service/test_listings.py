@@ -9,8 +9,9 @@ from contextvars import copy_context
 import pytest
 
 import kio_client as kio
-from kio_client.core.backend import Detail
+from kio_client.core.backend import CorpusView, Detail, TableRef
 from kio_client.tables.routing import open_table
+from kio_client.wire import messages
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
 from kio_server.engine.limits import Limits
@@ -18,6 +19,7 @@ from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
 from kio_server.service import handlers
 from tests.support.archives import matrices, write_table
+from tests.support.corpora import write_lines
 from tests.support.indexes import flip_bit
 
 SPEAKERS = {f"utterance{n:07}": f"speaker{n // 10:07}" for n in range(90_000)}
@@ -49,6 +51,19 @@ def test_ranks_that_start_together_make_each_page_once(tmp_path):
     assert len(first) > 1 and sum(page.entries for page in first) == len(TABLE)
     assert all(page is same for pages in others for page, same in zip(first, pages, strict=True))
     assert cache.lookups["pages", "miss"] - before == len(first) + 1
+
+
+def test_a_manifest_is_listed_once_for_each_choice_of_fields(served):
+    folder, url = served
+    lines = [{"audio_filepath": f"{n}.wav", "duration": 1, "a": "A", "b": "B"} for n in range(3)]
+    write_lines(folder / "train.json", lines)
+    for field in "abab":
+        assert kio.Dataset(f"{url}/train.json", [field])[0][field] == field.upper()
+    site, tables = ServedSite(str(folder)), TableCache(Limits())
+    table = messages.table_to_wire(TableRef("scp", "train.json", "wave", corpus=CorpusView()))
+    request = pb.ListRequest(table=table, listing=True)
+    [first], [second] = (handlers.list_keys(site, tables, request) for _ in range(2))
+    assert first is second and first.entries == len(lines)
 
 
 def test_pages_take_only_the_room_that_the_tables_leave(tmp_path):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from kio_client.core.backend import FileInfo
+from kio_client.core.backend import KINDS_FILE, FileInfo
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, MissingFileError, UsageError
 from kio_client.core.keys import to_text
@@ -32,8 +32,8 @@ _KINDS = {
 SCRIPT_KINDS = {"feats": "float_matrix", "wav": "wave", "vad": "float_vector", "cmvn": "double_matrix"}
 _HELD_TEXT_BYTES = 64 << 20
 USUAL_FRAME_RATE = 100.0
-KINDS_FILE, KINDS_HEADER = "kio_kinds", (b"@version", b"1")
-"""After its header, this file of a saved dir has lines FILE KIND, since not every table's bytes tell."""
+KINDS_HEADER = b"@version", b"1"
+"""The first line of KINDS_FILE."""
 
 
 @dataclass(frozen=True, slots=True)

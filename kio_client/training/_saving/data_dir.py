@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kio_client.core.backend import FolderTable, Sink
+from kio_client.core.backend import KINDS_FILE, FolderTable, Sink
 from kio_client.core.batch import BATCH_BYTES, Batch, Encoding, Indices, Packed
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.keys import quoted, to_bytes
 from kio_client.core.kinds import KINDS
 from kio_client.corpora.column import MATRICES, values_of
 from kio_client.corpora.field_tables import rates_in
-from kio_client.corpora.fields import KINDS_FILE, KINDS_HEADER, USUAL_FRAME_RATE
+from kio_client.corpora.fields import KINDS_HEADER, USUAL_FRAME_RATE
 from kio_client.training._planning.planner import Member
 from kio_client.training._saving.cmvn_stats import CmvnTotals, Stats, stats_of
 from kio_client.training._saving.packing import packed_fields
@@ -65,7 +65,7 @@ class DataDirWriter:
         self._order = _sorted_order([key for chain, rows in members for key in chain.corpus.keys.take(rows)])
         self._frame_shift = _frame_shift(members)
 
-    def write(self, sink: Sink, progress: Callable[[int], object]) -> None:
+    def write(self, sink: Sink, progress: Callable[[int], object], replaces_audio: bool) -> None:
         count, shards = len(self._order), self._settings.shards
         shard_of = np.arange(count) * min(shards or 1, count) // count
         costs = np.concatenate([costs_of(member) for member in self._members])[self._order]
@@ -75,6 +75,11 @@ class DataDirWriter:
         with closing(in_threads(self._chunk, np.split(self._order, starts), self._passing.jobs)) as chunks:
             for keys, files, speakers, stats in chunks:
                 names = _same_files(names, files, keys[0])
+                if replaces_audio and "wav.scp" not in names:
+                    raise UsageError(
+                        "the folder is not replaced, since it has a wav.scp and the new dir would have no "
+                        "audio. Save under another name"
+                    )
                 shard = int(shard_of[done]) if shards else written // SHARD_BYTES
                 written += sum(_write(sink, name, batch, shard) for name, batch in files.items())
                 for speaker, key in zip(speakers, keys, strict=False):

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from kio_client.core.arguments import check_choice, whole
-from kio_client.core.errors import DataError
+from kio_client.core.errors import DataError, MissingFileError
 from kio_client.core.keys import to_text
+from kio_client.core.options import Options
 from kio_client.core.specifiers import PathLike
 from kio_client.corpora.fields import Specs
-from kio_client.tables.routing import folder_sink
+from kio_client.tables.routing import browse, folder_sink
 from kio_client.training._batchable import Batchable
 from kio_client.training._operands import Scope
 from kio_client.training._planning.planner import Member
@@ -51,9 +52,10 @@ class Saveable(Batchable):
             None if shards is None else whole("shards", shards, 1), compression, bool(cmvn)
         )
         writer = DataDirWriter(members, settings, passing)
-        sink = folder_sink(folder, bool(overwrite), members[0].chain.corpus.options)
+        options = members[0].chain.corpus.options
+        sink = folder_sink(folder, bool(overwrite), options)
         try:
-            writer.write(sink, progress)
+            writer.write(sink, progress, overwrite and _has_audio(folder, options))
             sink.commit()
         finally:
             sink.abort()
@@ -91,6 +93,13 @@ class Saveable(Batchable):
             for source, ((chain, rows), count) in enumerate(zip(self._members, self._counts, strict=True))
             if count
         ]
+
+
+def _has_audio(folder: PathLike, options: Options | None) -> bool:
+    try:
+        return any(file.name == "wav.scp" for file in browse(folder, options))
+    except MissingFileError:
+        return False
 
 
 def _pass_settings(seed: int, epoch: int, jobs: int) -> PassSettings:

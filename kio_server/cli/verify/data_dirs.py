@@ -10,10 +10,10 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import Batches, FileInfo, Segment
+from kio_client.core.backend import KINDS_FILE, Batches, FileInfo, Segment
 from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
 from kio_client.core.keys import is_utf8, quoted, to_text
-from kio_client.corpora.fields import KINDS_FILE, SCRIPT_KINDS, kinds_in
+from kio_client.corpora.fields import SCRIPT_KINDS, kinds_in
 from kio_client.corpora.lengths import DURATION_SLACK
 from kio_client.corpora.segments import SegmentTable
 from kio_client.tables.routing import browse, read_batches

@@ -6,6 +6,7 @@ swapped in later leads anywhere else.
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import fcntl
 import hashlib
@@ -20,6 +21,8 @@ from kio_server.engine.storage.sites.base import Site
 _HIDDEN = re.compile(rb"\..*\.kio-(lock|new|spare|old|note)", re.DOTALL)
 _LONGEST_STEM = 240
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EBADF)
+_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+_RENAME_EXCHANGE = 2
 
 
 class TargetClaim:
@@ -90,6 +93,11 @@ class TargetClaim:
 
     def rename(self, source: bytes, name: bytes) -> None:
         os.rename(source, name, src_dir_fd=self._folder.number, dst_dir_fd=self._folder.number)
+
+    def exchange(self, first: bytes, second: bytes) -> bool:
+        """Swaps two names in one step. Returns False if it could not, as on NFS or outside Linux."""
+        folder = self._folder.number
+        return _renameat2 is not None and _renameat2(folder, first, folder, second, _RENAME_EXCHANGE) == 0
 
     def link_target(self, name: bytes) -> None:
         """Gives the target a second name, if there is a target and the file system has hard links."""

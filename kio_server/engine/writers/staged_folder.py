@@ -1,6 +1,7 @@
 """A folder that is filled under a hidden name beside its target, and then renamed.
 
-A folder that holds files cannot be renamed over, so replacing one takes more steps:
+A folder that holds files cannot be renamed over. So X and .X.kio-new swap their names in one step, and the
+old files are then removed. On a file system that cannot swap names, replacing a folder takes these steps:
 
     step                                    a kill here leaves      and the next writer
     1. .X.kio-new is filled                 the old folder          removes .X.kio-new
@@ -21,6 +22,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from kio_client.core.backend import AUDIO_SUFFIXES, KINDS_FILE
 from kio_client.core.errors import AccessError, BusyError, UsageError
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.storage.close_on_fork import CloseOnFork
@@ -28,8 +30,11 @@ from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.tables.stored_index import FOLDER
 from kio_server.engine.writers.claims import TargetClaim, sync
 
+_RECORDINGS = (*AUDIO_SUFFIXES, "tar")
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _NOT_EMPTY = (errno.ENOTEMPTY, errno.EEXIST)
+_DATA_DIR_FILES = frozenset(("feats.scp", "wav.scp", "text", "utt2spk", KINDS_FILE))
+"""Any script would not do: a recipe's fbank/ has scripts too, beside the archives that its data dirs need."""
 
 
 class StagedFolder:
@@ -82,9 +87,13 @@ class StagedFolder:
         sync(self._draft)
         if not claim.is_file(claim.new, self._draft):
             raise BusyError(f"{self.name} was not published: another writer took its hidden folder")
-        if self._check_target():
+        if not self._check_target():
+            claim.rename(claim.new, claim.target)
+        elif claim.exchange(claim.new, claim.target):
+            claim.rename(claim.new, claim.spare)
+        else:
             claim.rename(claim.target, claim.old)
-        claim.rename(claim.new, claim.target)
+            claim.rename(claim.new, claim.target)
         claim.sync()
 
     def close(self) -> None:
@@ -127,8 +136,13 @@ class StagedFolder:
                 raise UsageError(
                     f"{self.name} exists and is not empty. To replace it, pass overwrite=True, or --overwrite"
                 )
-            if not any(name.endswith(".scp") or name in ("text", "utt2spk") for name in names):
+            if _DATA_DIR_FILES.isdisjoint(names):
                 raise UsageError(f"{self.name} is not replaced, since it is no data dir")
+            if recordings := [name for name in names if name.rpartition(".")[2].lower() in _RECORDINGS]:
+                raise UsageError(
+                    f"{self.name} is not replaced, since it holds recordings, such as {min(recordings)}. "
+                    "Move them first, or save under another name"
+                )
             for path in self._plain_files(folder, self.name):
                 self._site.output_path(path)
         return True

@@ -1,6 +1,7 @@
 """`kio pack`, `kio features` and `kio ls --files`."""
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -165,3 +166,11 @@ def test_the_list_has_the_inputs_of_pipes_and_no_gaps(train, tmp_path):
         run("ls", "--files", "x.scp")
     with pytest.raises(kio.UsageError, match="on the data node"):
         run("ls", "--files", "kio://127.0.0.1:1/x.scp")
+
+
+def test_features_never_replace_the_audio_that_they_are_made_from(train):
+    run("pack", train, "packed", "--field", "wav")
+    before = sorted(os.listdir("packed"))
+    with pytest.raises(kio.UsageError, match="would have no audio"):
+        run("features", "packed", "packed", "--overwrite")
+    assert sorted(os.listdir("packed")) == before

@@ -15,6 +15,7 @@ from kio_client.core.backend import FolderTable, Target
 from kio_client.core.batch import Batch, Encoding
 from kio_server.engine import writers
 from kio_server.engine.storage.sites.served import ServedSite
+from kio_server.engine.writers import claims
 from tests.support.children import drop_privileges, eventually, exit_status, fork
 from tests.support.data_dirs import make_data_dir
 
@@ -44,7 +45,10 @@ def served(tmp_path):
     return ServedSite(str(tmp_path), writable=["out"], secrets=[str(tmp_path / "out/keys/tokens")])
 
 
-def test_a_kill_at_any_step_loses_nothing(served, tmp_path):
+@pytest.mark.parametrize("can_swap", [True, False])
+def test_a_kill_at_any_step_loses_nothing(served, tmp_path, monkeypatch, can_swap):
+    if not can_swap:
+        monkeypatch.setattr(claims, "_renameat2", lambda *arguments: -1)
     out, states = tmp_path / "out", {}
     for word in (b"new", b"old"):
         start(served, "out/x", word).commit()
@@ -72,7 +76,9 @@ def test_a_kill_at_any_step_loses_nothing(served, tmp_path):
             start(served, "out/x", overwrite=False)
         assert files(out / "x") == (found or states[b"old"]) and os.listdir(out) == ["x"]
         start(served, "out/x", b"old").commit()
-    assert [state for state, _ in itertools.groupby(outcomes)] == [states[b"old"], {}, states[b"new"]]
+    gap = [] if can_swap else [{}]
+    assert [state for state, _ in itertools.groupby(outcomes)] == [states[b"old"], *gap, states[b"new"]]
+    assert os.listdir(out) == ["x"]
 
 
 @pytest.mark.parametrize("place", ["local", "remote"], indirect=True)
@@ -139,7 +145,8 @@ def test_a_folder_stays_within_what_the_caller_may_write(
         (lambda folder: (folder / "split4").mkdir(), "never deletes"),
         (lambda folder: (folder / ".kio/link").symlink_to("../text"), "never deletes"),
         (lambda folder: (folder / "text").chmod(0o444), "write-protected"),
-        (lambda folder: [(folder / name).unlink() for name in ("text", "words.scp")], "no data dir"),
+        (lambda folder: (folder / "text").unlink(), "no data dir"),
+        (lambda folder: (folder / "a.flac").write_text("kept"), "holds recordings, such as a.flac"),
         (lambda folder: (shutil.rmtree(folder), folder.write_text("kept")), "is a file"),
     ],
 )

@@ -20,6 +20,8 @@ from tests.support.servers import Server
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HOSTS = re.compile(r"""(kios?://)([^/\s"']*)""")
+# As api.md tells users to, this comes before the first use of a URL.
+START_RAY = "import ray; ray.init(num_cpus=2, object_store_memory=100 << 20, include_dashboard=False)\n"
 
 
 def examples(page):
@@ -82,6 +84,8 @@ def recipe(tmp_path_factory):
 @pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run(page, recipe, tmp_path):
     code = redirected(examples(page), recipe.address)
+    if re.search(r"\bray\b", code):
+        code = START_RAY + code
     command = [sys.executable, "-c", f"__name__ = 'example'\n{code}"]
     with ray_on_loopback() as environment:
         subprocess.run(command, cwd=tmp_path, env=environment, check=True)

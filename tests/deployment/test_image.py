@@ -48,6 +48,7 @@ def wheel_mounts(folder):
     """The build knows nothing of this machine's package index, so its pip gets a folder of wheels."""
     project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
+    wanted += project["project"]["optional-dependencies"]["s3"]
     for_bookworm = ["--python-version", "3.11", "--only-binary", ":all:"]
     run(sys.executable, "-m", "pip", "download", *for_bookworm, "--dest", folder, *wanted)
     (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")

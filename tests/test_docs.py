@@ -21,7 +21,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HOSTS = re.compile(r"""(kios?://)([^/\s"']*)""")
 # As api.md tells users to, this comes before the first use of a URL.
-START_RAY = "import ray; ray.init(num_cpus=2, object_store_memory=100 << 20, include_dashboard=False)\n"
+START_RAY = """
+import kio_client, ray
+ray.init(num_cpus=2, object_store_memory=100 << 20, include_dashboard=False)
+"""
 
 
 def examples(page):

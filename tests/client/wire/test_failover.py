@@ -89,7 +89,7 @@ def test_a_stream_leaves_a_stopped_replica(serve, copies, table):
 
 def test_replicas_share_lookups_and_cover_for_each_other(serve, copies, table):
     servers = [serve(copy) for copy in copies]
-    before, keys = indexed(servers), list(table)[:40]
+    before, keys = indexed(servers), list(table)  # so many that chance cannot leave a replica out
     opened = kio.open(url(*servers), options=QUICK)
     assert all(np.array_equal(opened[key], table[key]) for key in keys)
     assert all(bytes_read(server) - before[server] > 1e6 for server in servers)

@@ -48,7 +48,8 @@ class CachedBatches(Batches):
     def prepare(self, server: Server) -> Job:
         spec = f"scp:kio://{server.address}/indexed/{self.table.path('scp').name}"
         data = kio.Dataset({"feats": spec}, cache=self._cache, cache_size="1TB")
-        for _ in data.batches(max_frames=MAX_FRAMES, rank=0, world_size=1):
+        # On one thread, since two writers may take the same slot, and one entry is then fetched again.
+        for _ in data.batches(max_frames=MAX_FRAMES, rank=0, world_size=1, prefetch=0):
             pass
         loader = data.batches(max_frames=MAX_FRAMES, rank=0, world_size=1)
 

@@ -24,8 +24,8 @@ _FIRST_COOLDOWN, _LONGEST_COOLDOWN = 2.0, 120.0
 _COSTLY_LOSS_SECONDS = 0.4
 _NOISE_SECONDS = 0.002
 """This is added to each time, since smaller differences come from the scheduler and not from the replica."""
-_PREFERENCE = 3
-"""A replica's share falls with this power of its time. A slower replica then adds 12% to the mean at most."""
+_PREFERENCE = 6
+"""A replica's share falls with this power of its time. A slower replica then adds about 5% at most."""
 _STALE_AFTER = 50
 """A replica that had no call for this many times its own time gets one, to see whether it has recovered."""
 _OTHER_DATA_SECONDS = 30.0

@@ -52,8 +52,8 @@ class WriteBuffer:
         """Claims the target; this comes before `add`. Returns the table's kind, which the first call sets."""
         with self._lock:
             self._check_open()
-            self._started(kind)
-            return kind_named(self._kind)
+            with self._drained(kind):
+                return kind_named(self._kind)
 
     def add(self, key: str | bytes, value: object, pack: Packer) -> None:
         entry = (self._layout and pack_small_entry(key, value, self._layout)) or _entry(key, value, pack)
@@ -105,18 +105,17 @@ class WriteBuffer:
                 stacklevel=3,
             )
 
-    def _started(self, kind: Kind = KINDS["float_matrix"]) -> Sink:
-        """The default serves a table that got no value: empty tables are alike, whatever their kind."""
-        if self._sink is None:
-            self._sink = self._claim(kind.name)
-            self._kind, self._layout = kind.name, SMALL_KINDS.get(kind.name)
-        return self._sink
-
     @contextmanager
-    def _drained(self) -> Iterator[Sink]:
-        """Sends the waiting entries, and yields the sink. An exception aborts the incomplete table."""
+    def _drained(self, kind: Kind = KINDS["float_matrix"]) -> Iterator[Sink]:
+        """Sends the waiting entries, and yields the sink. An exception aborts the incomplete table.
+
+        The first call claims the target for `kind`. The default serves a table that got no value, since
+        empty tables are alike whatever their kind.
+        """
         try:
-            sink = self._started()
+            if (sink := self._sink) is None:
+                sink = self._sink = self._claim(kind.name)
+                self._kind, self._layout = kind.name, SMALL_KINDS.get(kind.name)
             fields, self._fields, self._bytes_left = self._fields, [], self._capacity
             if fields:
                 sink.write(

@@ -135,6 +135,17 @@ def test_a_second_writer_is_refused(place, spec):
     assert stored() == {"a": 1}
 
 
+def test_a_writer_that_was_refused_at_its_first_value_publishes_nothing(place, spec):
+    with place.create(spec, "int32") as first:
+        second = place.create(spec)
+        with pytest.raises(kio.BusyError):
+            second["b"] = 2
+        first["a"] = 1
+    with pytest.raises(kio.BusyError, match="given up"):
+        second.close()
+    assert stored() == {"a": 1}
+
+
 def test_a_failure_that_was_caught_does_not_pass_for_success():
     writer = kio.create("ark:/dev/full", "blob")
     with pytest.raises(kio.StorageError):

@@ -15,7 +15,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, closing
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from kio_client.core import threads
 from kio_client.core.backend import Batches
@@ -188,6 +188,10 @@ class Table(AbstractAsyncContextManager["Table"]):
 
     def __contains__(self, key: object) -> bool:
         raise TypeError("`in` cannot be awaited; use `await table.contains(key)`")
+
+    def __iter__(self) -> NoReturn:
+        """Without this, Python would iterate by `table[0]`, `table[1]` and so on, for ever."""
+        raise TypeError("`for` cannot be awaited; use `async for`, or `await table.keys()`")
 
     async def __aiter__(self) -> AsyncIterator[str]:
         for key in await self.keys():

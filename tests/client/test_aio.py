@@ -36,6 +36,14 @@ async def test_cancelling_a_task_ends_its_command(table, tmp_path):
     eventually(lambda: has_ended(pid))
 
 
+async def test_what_cannot_be_awaited_names_what_can(table):
+    async with kio.aio.open("x.ark") as opened:
+        with pytest.raises(TypeError, match="use `async for`"):
+            iter(opened)
+        with pytest.raises(TypeError, match=r"use `await table\.contains"):
+            _ = "utt00000" in opened
+
+
 async def test_tasks_share_a_table_and_a_reader(serve, table, tmp_path):
     url = f"{serve(tmp_path).url}/x.ark"
     async with kio.aio.open(url) as opened:

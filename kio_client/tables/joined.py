@@ -19,7 +19,7 @@ from kio_client.tables.permissive import PermissiveTable
 _JOINED = b"\0"
 """Starts the version of a joined table. That of a single one starts with its format's number."""
 _KEYS_FOR_A_CALL = 1000
-"""Listing so many keys costs about as much as one call to a table."""
+"""One call to a table costs about as much as listing so many keys, or asking for them."""
 
 
 def split_versions(version: bytes) -> list[bytes]:
@@ -95,20 +95,20 @@ class JoinedTable:
 class _KeyFilter:
     """Tells which keys a table may have, from four bytes for each of its own.
 
-    It lists the table only once the lookups have cost about as much as that will, and passes every key until
-    then. It never lists a table with the `p` option, since that would open every entry.
+    It lists the table as soon as the lookups, the current one included, cost more than that, and passes every
+    key until then. It never lists a table with the `p` option, since that would open every entry.
     """
 
     def __init__(self, table: OpenTable) -> None:
         self._table = table
-        self._calls_left = inf if isinstance(table, PermissiveTable) else len(table) // _KEYS_FOR_A_CALL + 1
+        self._keys_until_listing = inf if isinstance(table, PermissiveTable) else len(table)
         self._hashes: NDArray[np.uint32] | None = None
 
     def candidates(self, hashes: NDArray[np.uint32]) -> list[int]:
         """The places in `hashes` of the keys to ask the table for."""
-        self._calls_left -= 1
-        if self._calls_left < 0:
-            self._calls_left = inf
+        self._keys_until_listing -= _KEYS_FOR_A_CALL + len(hashes)
+        if self._keys_until_listing < 0:
+            self._keys_until_listing = inf
             with suppress(KioError):  # If the fault lasts, the lookup reports it.
                 keys = (key for batch in self._table.scan(Detail.KEYS) for key in batch.keys)
                 self._hashes = np.sort(_hashes(keys))

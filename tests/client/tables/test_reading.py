@@ -155,12 +155,11 @@ def test_a_list_of_specifiers_on_any_nodes_is_one_table(place):
         place.open([*specs, "2.ark"])["other00000"]
 
 
-def test_a_joined_table_comes_to_ask_only_the_tables_that_have_a_key(place, monkeypatch):
-    shards = [matrices(4, seed=seed, prefix=f"shard{seed}-") for seed in range(3)]
-    shards[2]["twice"] = shards[0]["twice"] = np.ones((1, 1), np.float32)
+def joined_and_watched(place, monkeypatch, shards):
+    """The shards as one open table, and a list that gets the shard's number and the keys of each fetch."""
     for number, shard in enumerate(shards):
         write_table(f"{number}.ark", shard)
-    opened, asked = kio.open([place.path(f"{number}.ark") for number in range(3)]), []
+    opened, asked = kio.open([place.path(f"{number}.ark") for number in range(len(shards))]), []
     for number, table in enumerate(lookup.opened(opened)._tables):
 
         def watched(keys, *rest, number=number, fetch=table.fetch, **options):
@@ -168,14 +167,29 @@ def test_a_joined_table_comes_to_ask_only_the_tables_that_have_a_key(place, monk
             return fetch(keys, *rest, **options)
 
         monkeypatch.setattr(table, "fetch", watched)
+    return opened, asked
+
+
+def test_a_joined_table_asks_only_the_tables_that_have_a_key(place, monkeypatch):
+    shards = [matrices(4, seed=seed, prefix=f"shard{seed}-") for seed in range(3)]
+    shards[2]["twice"] = shards[0]["twice"] = np.ones((1, 1), np.float32)
+    opened, asked = joined_and_watched(place, monkeypatch, shards)
     keys = ["shard2-00001", "shard0-00003", "shard2-00001"]
-    for _ in range(3):
-        asked.clear()
-        assert all(map(np.array_equal, opened.get_many(keys), map((shards[0] | shards[2]).get, keys)))
+    assert all(map(np.array_equal, opened.get_many(keys), map((shards[0] | shards[2]).get, keys)))
     assert asked == [(0, [b"shard0-00003"]), (2, [b"shard2-00001"] * 2)]
     assert "nobody" not in opened and len(asked) == 2
     with pytest.raises(kio.DataError, match=r"'twice' is there twice, in \S*0.ark and in \S*2.ark"):
         opened["twice"]
+
+
+@pytest.mark.parametrize(("count", "asked_in_vain"), [(1, 2), (2000, 0)])
+def test_a_large_table_is_listed_once_that_costs_less_than_asking(place, monkeypatch, count, asked_in_vain):
+    shards = [matrices(2500, 1, 1, seed, prefix=f"shard{seed}-") for seed in range(2)]
+    opened, asked = joined_and_watched(place, monkeypatch, shards)
+    wanted = dict(islice(shards[1].items(), count))
+    for _ in range(4):
+        assert_same(zip(wanted, opened.get_many(wanted), strict=True), wanted)
+    assert [number for number, _ in asked] == [0, 1] * asked_in_vain + [1] * (4 - asked_in_vain)
 
 
 def test_a_local_script_may_name_urls(place):

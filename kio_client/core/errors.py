@@ -17,7 +17,7 @@ KioError (RuntimeError)
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -78,6 +78,15 @@ class LimitError(KioError):
 
 class UnavailableError(KioError, ConnectionError):
     """No replica answered in time."""
+
+
+PUBLIC_ERRORS = {"KioError": KioError} | {cls.__name__: cls for cls in KioError.__subclasses__()}
+"""The classes above. Other modules derive private ones from them."""
+
+
+def class_name(error: KioError, names: Container[str]) -> str:
+    """The name of the error's class or, if that is not among `names`, of its nearest base that is."""
+    return next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in names)
 
 
 def is_skippable(error: KioError) -> bool:

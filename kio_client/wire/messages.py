@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from google.protobuf.message import DecodeError
 
-from kio_client.core import errors
 from kio_client.core.backend import CorpusView, Finding, Findings, Part, Rows, Segment, TableRef, Target
-from kio_client.core.errors import KioError, UsageError
+from kio_client.core.errors import PUBLIC_ERRORS, KioError, UsageError, class_name
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.kinds import ANY, KINDS, kind_named
 from kio_client.wire import tables_pb2 as pb
@@ -18,6 +17,7 @@ MOST_MESSAGE_BYTES = 64 << 20
 
 _KIND_NUMBERS = {name: getattr(pb, f"KIND_{name.upper()}") for name in (*KINDS, ANY.name)}
 _KIND_NAMES = {pb.KIND_UNSPECIFIED: ""} | {number: name for name, number in _KIND_NUMBERS.items()}
+_ERRORS = {**PUBLIC_ERRORS, DamagedError.__name__: DamagedError}
 _MOST_ERROR_BYTES = 2048
 """gRPC refuses metadata past 8 kB, and the status text counts too."""
 
@@ -143,7 +143,7 @@ def error_to_wire(error: KioError) -> pb.Error:
     message = to_bytes(str(error))
     if len(message) > _MOST_ERROR_BYTES:  # the place is at the start and the cause at the end
         message = message[: _MOST_ERROR_BYTES // 2] + b"..." + message[-_MOST_ERROR_BYTES // 2 :]
-    return pb.Error(type=type(error).__name__, message=message)
+    return pb.Error(type=class_name(error, _ERRORS), message=message)
 
 
 def error_to_metadata(error: KioError) -> bytes:
@@ -154,16 +154,10 @@ def error_to_metadata(error: KioError) -> bytes:
 def error_from_metadata(value: bytes) -> KioError:
     """Returns a DamagedError if the server reports a damaged request, or if the report is damaged itself."""
     try:
-        error = pb.Error.FromString(ChecksumChain().check(value))
+        return error_from_wire(pb.Error.FromString(ChecksumChain().check(value)))
     except (DamagedError, DecodeError):
         return DamagedError("an error message was damaged on its way")
-    if error.type == DamagedError.__name__:
-        return DamagedError(to_text(error.message))
-    return error_from_wire(error)
 
 
 def error_from_wire(error: pb.Error) -> KioError:
-    cls = getattr(errors, error.type, None)
-    known = isinstance(cls, type) and issubclass(cls, KioError)
-    found: KioError = (cls if known else KioError)(to_text(error.message))  # type: ignore[misc]
-    return found
+    return _ERRORS.get(error.type, KioError)(to_text(error.message))

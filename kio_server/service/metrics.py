@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, MetricsHandler, multiprocess
 from prometheus_client.metrics import MetricWrapperBase
 
-from kio_client.core.errors import KioError
+from kio_client.core.errors import PUBLIC_ERRORS, KioError, class_name
 from kio_client.wire import tables_pb2 as pb
 from kio_server.engine import cache
 from kio_server.engine.storage import checked_source
@@ -25,7 +25,7 @@ _Metric = TypeVar("_Metric", bound=MetricWrapperBase)
 _BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0)
 _LABEL_VALUES = {
     "method": (*pb.DESCRIPTOR.services_by_name["Tables"].methods_by_name, REFLECTION),
-    "cause": ("Unauthenticated", "KioError", *(cls.__name__ for cls in KioError.__subclasses__())),
+    "cause": ("Unauthenticated", *PUBLIC_ERRORS),
     "cache": ("tables", "indexes", "pages", "recordings"),
     "part": ("block", "file"),
 }
@@ -96,7 +96,7 @@ class Metrics:
         _CALLS[method].inc()
         _SECONDS[method].observe(seconds)
         if error:
-            _ERRORS.get(type(error).__name__, _ERRORS["KioError"]).inc()
+            _ERRORS[class_name(error, _ERRORS)].inc()
         elif cancelled:
             _CANCELLED[method].inc()
 

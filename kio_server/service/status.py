@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 import grpc
 from grpc import StatusCode
 
-from kio_client.core import errors as errors
+from kio_client.core import errors
 from kio_client.wire import messages
 from kio_client.wire.checksums import DamagedError
-from kio_server.engine.storage.sources import StoreError
 from kio_server.service.access import Unauthenticated
 
 _log = logging.getLogger("kio")
@@ -32,8 +31,6 @@ _CODES = {
     errors.UnavailableError: StatusCode.UNAVAILABLE,
     DamagedError: StatusCode.UNAVAILABLE,
 }
-_PUBLIC = {Unauthenticated: errors.AccessError, StoreError: errors.StorageError}
-"""What a client gets for the server's own classes."""
 
 
 def as_kio_error(error: Exception) -> errors.KioError:
@@ -49,6 +46,5 @@ def as_kio_error(error: Exception) -> errors.KioError:
 async def abort(context: grpc.aio.ServicerContext[Any, Any], error: errors.KioError) -> NoReturn:
     # A surrogate in the text would send no status at all, and the client would hang.
     text = str(error).encode("ascii", "backslashreplace")[:_MOST_TEXT].decode()
-    public = _PUBLIC[type(error)](str(error)) if type(error) in _PUBLIC else error
-    metadata = ((messages.ERROR_METADATA, messages.error_to_metadata(public)),)
+    metadata = ((messages.ERROR_METADATA, messages.error_to_metadata(error)),)
     await context.abort(_CODES.get(type(error), StatusCode.INTERNAL), text, metadata)

@@ -12,6 +12,7 @@ from kio_server.cli import settings
 from kio_server.cli.index import index
 from tests.support.archives import assert_same, matrices, write_table
 from tests.support.checkout import SAMPLE
+from tests.support.operation import scrape
 from tests.support.servers import run_kio
 
 
@@ -93,11 +94,13 @@ def test_a_refusal_by_the_store_reaches_the_client_and_is_not_remembered(s3, ser
     table = matrices(3)
     write_table(tmp_path / "x.ark", table, tmp_path / "x.scp")
     s3.upload(tmp_path)
-    server = serve(s3.url)
+    server = serve(s3.url, "--metrics-port", 0)
     s3.proxy.reset(throttled=1000, only="x.ark", status=403)
     with pytest.raises(kio.StorageError, match="denies access") as caught:
         list(kio.read(f"scp,p:{server.url}/x.scp"))
     assert KEY not in str(caught.value) + server.log()
+    failures = {name: count for name, count in scrape(server).items() if "kio_errors" in name and count}
+    assert failures == {"kio_errors_total StorageError": 1}
     s3.proxy.reset()
     assert_same(kio.read(f"scp,p:{server.url}/x.scp"), table)
 

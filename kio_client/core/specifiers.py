@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -46,6 +47,14 @@ class Host(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+
+    def ips(self) -> list[str]:
+        """Looks up its IP addresses, and puts IPv4 first. Raises OSError if the name does not resolve."""
+        try:
+            found = socket.getaddrinfo(*self, type=socket.SOCK_STREAM)
+        except UnicodeError as error:  # a label is empty or too long
+            raise OSError(str(error)) from None
+        return sorted({str(address[0]) for *_, address in found}, key=lambda ip: (":" in ip, ip))
 
 
 class Url(NamedTuple):

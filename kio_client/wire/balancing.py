@@ -21,7 +21,7 @@ from kio_client.wire.channels import Address
 _T = TypeVar("_T")
 
 _FIRST_COOLDOWN, _LONGEST_COOLDOWN = 2.0, 120.0
-_COSTLY_LOSS_SECONDS = 0.4
+_SLOW_FAILURE_SECONDS = 0.4
 _NOISE_SECONDS = 0.002
 """This is added to each time, since smaller differences come from the scheduler and not from the replica."""
 _PREFERENCE = 6
@@ -29,7 +29,10 @@ _PREFERENCE = 6
 _STALE_AFTER = 50
 """A replica that had no call for this many times its own time gets one, to see whether it has recovered."""
 _OTHER_DATA_SECONDS = 30.0
-_chance = random.SystemRandom()
+"""For so long, a replica that has another version of the table is tried last."""
+
+unseeded = random.SystemRandom()
+"""Ranks seed `random` alike, and must neither choose the same replicas nor retry in step."""
 
 
 @dataclass
@@ -47,6 +50,10 @@ class Health:
     @property
     def is_avoided(self) -> bool:
         return time.monotonic() < self.avoid_until
+
+    @property
+    def was_slow_to_fail(self) -> bool:
+        return self.is_avoided and self.loss_seconds > _SLOW_FAILURE_SECONDS
 
     def note_response(self) -> None:
         self.answered, self.cooldown, self.avoid_until = True, 0.0, 0.0
@@ -97,7 +104,7 @@ class Balancer:
         if len(addresses) < 2:
             return addresses
         if in_order:
-            return sorted(addresses, key=lambda each: _is_frozen(health_of(each)))
+            return sorted(addresses, key=lambda each: health_of(each).was_slow_to_fail)
         now = time.monotonic()
         ready = [
             each
@@ -144,8 +151,4 @@ class Balancer:
             outstanding = health_of(address).outstanding.copy()
             seconds = max(timing.seconds or quickest, now - min(outstanding, default=now))
             weights.append((seconds + _NOISE_SECONDS) ** -_PREFERENCE / (len(outstanding) + 1))
-        return _chance.choices(addresses, weights)[0]
-
-
-def _is_frozen(health: Health) -> bool:
-    return health.is_avoided and health.loss_seconds > _COSTLY_LOSS_SECONDS
+        return unseeded.choices(addresses, weights)[0]

@@ -52,7 +52,8 @@ class Pin:
         self._replicas = replicas
         self._ref = ref
         self._warned: set[Address] = set()
-        self._ending = ""
+        self._change = ""
+        """The message of the change that ended the read. Every later call raises it again."""
 
     def open(self, index: bool) -> pb.Description:
         """Describes the table. If it has no version yet, the first listed replica that answers gives one."""
@@ -73,7 +74,7 @@ class Pin:
         ((first, description),) = self._replicas.run(attempt, pinned=False, in_order=True)
         self.version = ReplicatedVersion(description.version)
         self.version.by_replica[first] = description.version
-        with self._ending_reads():
+        with self._remembering_change():
             self._replicas.try_others(first, self._compare)
         if (listed_first := self._replicas.hosts[0]) != first.host:
             _log.warning(
@@ -85,24 +86,24 @@ class Pin:
         """As `Replicas.run`. `table` is part of the attempt's request, and gets each replica's version."""
 
         def pinned(channel: Channel) -> Generator[_T, None, None]:
-            with self._judging_changes(channel):
+            with self._handling_change(channel):
                 if self.version:
-                    table.version = self.version.by_replica.get(channel.address) or self._admit(channel)
+                    table.version = self.version.by_replica.get(channel.address) or self._join(channel)
                 yield from attempt(channel)
 
-        if self._ending:
-            raise ChangedError(self._ending)
-        with self._ending_reads():
+        if self._change:
+            raise ChangedError(self._change)
+        with self._remembering_change():
             yield from self._replicas.run(pinned, pinned=bool(self.version))
 
-    def _admit(self, channel: Channel) -> bytes:
+    def _join(self, channel: Channel) -> bytes:
         """Returns the version for a replica that has not served this table before."""
         own = self._version_on(channel)
         self._replicas.try_others(channel.address, self._compare)
         return self.version.by_replica.setdefault(channel.address, own)
 
     def _compare(self, channel: Channel) -> Generator[bytes, None, None]:
-        with self._judging_changes(channel):
+        with self._handling_change(channel):
             yield self.version.by_replica.setdefault(channel.address, self._version_on(channel))
 
     def _version_on(self, channel: Channel) -> bytes:
@@ -127,7 +128,8 @@ class Pin:
         return False
 
     @contextmanager
-    def _judging_changes(self, channel: Channel) -> Generator[None, None, None]:
+    def _handling_change(self, channel: Channel) -> Generator[None, None, None]:
+        """Decides whether a ChangedError ends the read, or only rules this replica out."""
         try:
             yield
         except ChangedError as change:
@@ -144,12 +146,12 @@ class Pin:
             raise
 
     @contextmanager
-    def _ending_reads(self) -> Generator[None, None, None]:
+    def _remembering_change(self) -> Generator[None, None, None]:
         try:
             yield
         except _ReadEnded as ended:
-            self._ending = str(ended)
-            raise ChangedError(self._ending) from None
+            self._change = str(ended)
+            raise ChangedError(self._change) from None
 
 
 def _described(channel: Channel, request: pb.DescribeRequest) -> pb.Description:

@@ -56,15 +56,12 @@ class RemoteBackend:
         request = pb.LoadRequest(
             path=to_bytes(path), kind=messages.kind_to_wire(kind), audio_files=True
         ).SerializeToString()
-
-        def attempt(channel: Channel) -> Generator[list[Batch], None, None]:
-            yield list(_receive(channel, "Load", request))
-
-        ((batch,),) = self._replicas.run(attempt, pinned=False, in_order=True)
+        (batch,) = self._replicas.first_answer(lambda channel: list(_receive(channel, "Load", request)))
         return batch
 
     def browse(self, path: str) -> list[FileInfo]:
-        answers = self._ask("Browse", pb.BrowseRequest(path=to_bytes(path)).SerializeToString())
+        request = pb.BrowseRequest(path=to_bytes(path)).SerializeToString()
+        answers = self._replicas.first_answer(lambda channel: list(channel.call("Browse", request)))
         files = (file for answer in answers for file in pb.Listing.FromString(answer).files)
         return [FileInfo(to_text(file.name), file.folder, file.size) for file in files]
 
@@ -73,12 +70,7 @@ class RemoteBackend:
             raise UsageError(
                 "a table is written to one server; name one host, and copy the files to its replicas"
             )
-
-        def attempt(channel: Channel) -> Generator[Upload, None, None]:
-            yield Upload(channel, target)
-
-        (upload,) = self._replicas.run(attempt, pinned=False, in_order=True)
-        return upload
+        return self._replicas.first_answer(lambda channel: Upload(channel, target))
 
     def _pin_for_stream(self, table: TableRef) -> Pin:
         """On a single server the cursors pin an archive, which saves a round trip.
@@ -89,15 +81,6 @@ class RemoteBackend:
         if table.container != "ark" or len(self._replicas.addresses()) > 1:
             pin.open(index=False)
         return pin
-
-    def _ask(self, method: str, request: bytes) -> list[bytes]:
-        """Returns all messages of a short answer, which come from one replica."""
-
-        def attempt(channel: Channel) -> Generator[list[bytes], None, None]:
-            yield list(channel.call(method, request))
-
-        (answers,) = self._replicas.run(attempt, pinned=False, in_order=True)
-        return answers
 
 
 class RemoteTable:

@@ -12,8 +12,6 @@ from __future__ import annotations
 
 import logging
 import math
-import random
-import socket
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
@@ -23,7 +21,7 @@ from kio_client.core import cancellation
 from kio_client.core.errors import ChangedError, KioError, MissingFileError, StorageError, UnavailableError
 from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
-from kio_client.wire.balancing import Balancer, health_of
+from kio_client.wire.balancing import Balancer, health_of, unseeded
 from kio_client.wire.channels import (
     Address,
     Channel,
@@ -45,7 +43,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _FIRST_ANSWER_SECONDS = 0.5
 _UNANNOUNCED_SECONDS = 2.5
 """A longer wait for a server is logged."""
-_jitter = random.SystemRandom()  # ranks seed `random` alike, and must not retry in step
 
 _resolved: dict[Host, tuple[float, list[str]]] = {}
 
@@ -55,7 +52,9 @@ class _Failures:
 
     def __init__(self, options: Options, pinned: bool) -> None:
         self.causes: dict[Address | Host, Exception] = {}
+        """The latest failure of each replica."""
         self.refusals: dict[Address, KioError] = {}
+        """The failures that would only come again, so that those replicas are not asked any more."""
         self._options = options
         self.note_progress(pinned)
 
@@ -85,18 +84,18 @@ class _Failures:
         self._since = self._since or time.monotonic()
         options, waited = self._options, time.monotonic() - self._since
         timeout = min(options.retry_timeout, math.inf if self._pinned else options.connect_timeout)
-        hopeful = [each for each in addresses if each not in self.refusals]
+        candidates = [each for each in addresses if each not in self.refusals]
         # If some replicas have another version or a damaged copy, wait only for one that has answered before.
         worth_waiting = not self.refusals or (
             all(isinstance(refusal, ChangedError | StorageError) for refusal in self.refusals.values())
-            and any(health_of(each).answered for each in hopeful)
+            and any(health_of(each).answered for each in candidates)
         )
-        if (self.rounds or not hopeful) and (waited >= timeout or not worth_waiting):
+        if (self.rounds or not candidates) and (waited >= timeout or not worth_waiting):
             raise self._error(waited)
         if _UNANNOUNCED_SECONDS < waited < timeout and not self._announced:
             self._announced = True
             _log.warning("waiting for a server, for up to %.0f s in all. Tried %s", timeout, self._tried())
-        pause = min(_FIRST_PAUSE * 2 ** min(self.rounds, 10), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1.5)
+        pause = min(_FIRST_PAUSE * 2 ** min(self.rounds, 10), _LONGEST_PAUSE) * unseeded.uniform(0.5, 1.5)
         cancellation.sleep(min(pause, max(timeout - waited, 0)) if worth_waiting else 0)
         self.rounds += 1
 
@@ -107,7 +106,7 @@ class _Failures:
         if not self.refusals:
             return UnavailableError(f"no server took the call in {seconds:.0f} s. Tried {self._tried()}")
         first = next(iter(self.refusals.values()))
-        same = all(str(cause) == str(first) or not _was_up(each) for each, cause in self.causes.items())
+        same = all(str(cause) == str(first) or _is_unused_ipv6(each) for each, cause in self.causes.items())
         return first if same else type(first)(f"no replica can answer. Tried {self._tried()}")
 
 
@@ -126,10 +125,9 @@ class Replicas:
             try:
                 ips = _ips(host, fresh=bool(failures and failures.rounds))
                 addresses += [Address(host, ip, self._tls) for ip in ips]
-            except (OSError, UnicodeError) as error:
+            except OSError as error:
                 if failures:
-                    cause = getattr(error, "strerror", error)
-                    failures.causes[host] = Lost(f"the name does not resolve ({cause})")
+                    failures.causes[host] = Lost(f"the name does not resolve ({error.strerror or error})")
         return addresses
 
     def run(self, attempt: Attempt[_T], pinned: bool, in_order: bool = False) -> Generator[_T, None, None]:
@@ -141,13 +139,13 @@ class Replicas:
         failures = _Failures(self._options, pinned)
         while True:
             addresses = self.addresses(failures)
-            hopeful = [each for each in addresses if each not in failures.refusals]
-            ordered = self._balancer.ordered(hopeful, in_order)
+            candidates = [each for each in addresses if each not in failures.refusals]
+            ordered = self._balancer.ordered(candidates, in_order)
             for address in ordered:
                 self.retries += bool(failures.causes)
-                impatient = not (in_order or failures.rounds or address is ordered[-1])
+                check_first = not (in_order or failures.rounds or address is ordered[-1])
                 try:
-                    with closing(self._on_replica(address, attempt, impatient)) as responses:
+                    with closing(self._on_replica(address, attempt, check_first)) as responses:
                         for response in responses:
                             failures.note_progress()
                             yield response
@@ -158,21 +156,31 @@ class Replicas:
                     failures.note(address, cause)
             failures.back_off(addresses)
 
+    def first_answer(self, call: Callable[[Channel], _T]) -> _T:
+        """The result of `call` on the first listed replica on which it succeeds."""
+
+        def attempt(channel: Channel) -> Generator[_T, None, None]:
+            yield call(channel)
+
+        (answer,) = self.run(attempt, pinned=False, in_order=True)
+        return answer
+
     def try_others(self, known: Address, attempt: Attempt[object]) -> None:
         """Makes one attempt on each other replica that is up, and ignores their errors."""
         for address in self.addresses():
             if address != known and not health_of(address).is_avoided:
                 with suppress(Lost, KioError):
-                    list(self._on_replica(address, attempt, impatient=True))
+                    list(self._on_replica(address, attempt, check_first=True))
 
     def _on_replica(
-        self, address: Address, attempt: Attempt[_T], impatient: bool
+        self, address: Address, attempt: Attempt[_T], check_first: bool
     ) -> Generator[_T, None, None]:
+        """With `check_first`, a server that has never answered must pass a quick health check."""
         while True:
             channel, health = channel_to(address, self._options), health_of(address)
             last_response = time.monotonic()
             try:
-                if impatient:
+                if check_first:
                     channel.expect_life(_FIRST_ANSWER_SECONDS)
                 with closing(self._balancer.measured(address, attempt(channel))) as responses:
                     for response in responses:
@@ -195,8 +203,7 @@ def _ips(host: Host, fresh: bool) -> list[str]:
     expires, ips = _resolved.get(host, (0.0, []))
     if fresh or time.monotonic() > expires:
         try:
-            found = socket.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
-            ips = sorted({str(address[0]) for *_, address in found}, key=lambda ip: (":" in ip, ip))
+            ips = host.ips()
         except OSError:
             if not ips:  # otherwise the name server is down, and the replicas may well be up
                 raise
@@ -204,6 +211,6 @@ def _ips(host: Host, fresh: bool) -> list[str]:
     return ips
 
 
-def _was_up(address: Address | Host) -> bool:
+def _is_unused_ipv6(address: Address | Host) -> bool:
     """`localhost` often has an IPv6 address on which nothing listens. That is not worth a mention."""
-    return not (isinstance(address, Address) and address.ip == "::1" and not health_of(address).answered)
+    return isinstance(address, Address) and address.ip == "::1" and not health_of(address).answered

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 from dataclasses import replace
 
 import click
@@ -48,12 +47,12 @@ def _fault(host: Host, name: str, tls: bool, options: Options) -> str:
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
     try:
-        found = socket.getaddrinfo(*host, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+        ips = host.ips()
+    except OSError:
         return "the name does not resolve"
     request = HealthCheckRequest(service=messages.SERVICE).SerializeToString()
     faults = []
-    for ip in sorted({str(address[0]) for *_, address in found}):
+    for ip in ips:
         channel = Channel(Address(host._replace(name=name), ip, tls), options)
         try:
             answer = b"".join(channel.call("/grpc.health.v1.Health/Check", request))

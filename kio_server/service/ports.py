@@ -30,10 +30,9 @@ class Endpoint(NamedTuple):
 def resolve(host: Host) -> Endpoint:
     """One address, IPv4 if there is one. It is looked up once, so the checked address is the bound one."""
     try:
-        found = socket.getaddrinfo(*host, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+        return Endpoint(host.ips()[0], host.port)
+    except OSError:
         raise KioError(f"cannot listen on {host}: the name does not resolve. Choose another --host") from None
-    return Endpoint(min((str(address[0]) for *_, address in found), key=lambda ip: ":" in ip), host.port)
 
 
 def listen(address: Endpoint, flag: str) -> socket.socket:

@@ -17,6 +17,7 @@ import pytest
 
 import kio_client as kio
 from tests.support.archives import assert_same, matrices, until_error, write_table
+from tests.support.children import eventually
 
 QUICK = kio.Options(silence_timeout=2, retry_timeout=30)
 
@@ -89,12 +90,19 @@ def test_a_stream_leaves_a_stopped_replica(serve, copies, table):
 
 def test_replicas_share_lookups_and_cover_for_each_other(serve, copies, table):
     servers = [serve(copy) for copy in copies]
-    before, keys = indexed(servers), list(table)  # so many that chance cannot leave a replica out
-    opened = kio.open(url(*servers), options=QUICK)
-    assert all(np.array_equal(opened[key], table[key]) for key in keys)
-    assert all(bytes_read(server) - before[server] > 1e6 for server in servers)
+    before, opened = indexed(servers), kio.open(url(*servers), options=QUICK)
+
+    def look_up():
+        assert all(np.array_equal(opened[key], table[key]) for key in islice(table, 50))
+
+    def both_have_served():
+        look_up()
+        return all(bytes_read(server) - before[server] > 1e6 for server in servers)
+
+    # Two slow calls can leave a replica out of any fixed number of lookups, but it is always tried again.
+    eventually(both_have_served)
     servers[0].stop()
-    assert all(np.array_equal(opened[key], table[key]) for key in keys)
+    look_up()
 
 
 def test_the_addresses_of_one_name_are_replicas(serve, copies, table, monkeypatch):

@@ -18,7 +18,7 @@ import numpy as np
 
 from kio_client.core.backend import Detail, OpenTable, Part, Rows, content_hash
 from kio_client.core.batch import Batch, Indices
-from kio_client.core.errors import DataError, KioError
+from kio_client.core.errors import CommandError, DataError, KioError, MissingFileError
 from kio_client.core.keys import quoted
 from kio_client.core.options import Options
 from kio_client.core.packed_layouts import SAMPLE_RATE
@@ -27,6 +27,9 @@ from kio_client.corpora.key_lists import aligned, chunks, concatenated, joined_o
 from kio_client.kernels import Strings
 from kio_client.kernels.strings import GrowingStrings
 from kio_client.tables.routing import fingerprint, open_table, read_batches
+
+ENTRY_FAULTS = DataError, MissingFileError, CommandError
+"""What one bad entry can cause. A refusal, a limit, a lost server and a changed table are not among them."""
 
 
 def gathered(kind: str, batches: Iterable[Batch]) -> Batch:
@@ -57,7 +60,7 @@ class FieldTable(ABC):
     is_served = False
     """Whether `fetch` waits for a server."""
     left_out: Mapping[str, Strings] = {}
-    """For each reason, the keys that the file lists but the table leaves out, under `missing="drop"`."""
+    """For each reason, the keys that the file lists but the table leaves out. They are faults of the join."""
 
     @abstractmethod
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:

@@ -10,40 +10,26 @@ import logging
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kio_client.core.backend import AUDIO_SUFFIXES, BRACES, MICROSECONDS, CorpusView, Detail, FileInfo
 from kio_client.core.batch import Batch, Indices, Skipped
-from kio_client.core.errors import DataError, MissingFileError, UsageError
+from kio_client.core.errors import DataError, MissingFileError
 from kio_client.core.options import Options
-from kio_client.core.specifiers import corpus_specifier, is_url, names_table, parse_url
+from kio_client.core.specifiers import corpus_specifier, is_url, parse_url
 from kio_client.corpora.field_tables import FieldTable, StoredTable, gathered
 from kio_client.corpora.fields import DataDir
 from kio_client.corpora.key_lists import locate, selected
 from kio_client.corpora.manifest_texts import TextColumn
 from kio_client.corpora.screened_audio import UNREADABLE, try_to_measure
 from kio_client.kernels.strings import KeyIndex, Strings
-from kio_client.tables.routing import browse
 
 UNUSABLE = "that cannot be used as they are listed"
 _USUAL_TEXTS = ("text", "utt2spk")
 _SHAR_CUTS = re.compile(r"cuts\.[0-9]+\.jsonl(\.gz)?")
 _LOGGED_ERRORS = 3
-
-
-def open_source(
-    path: str, fields: Sequence[str], format: str | None, options: Options | None, drop: bool
-) -> DataDir:
-    """A data dir, or a Manifest that is ready to give `fields`."""
-    if names_table(path):
-        raise UsageError(f"{path} is a table, not a data dir. Give it a name: Dataset({{'feats': ...}})")
-    files = None if format else data_dir_files(path, partial(browse, options=options))
-    if files is None:
-        return Manifest(path, fields, format or "", options, drop)
-    return DataDir(path, options, drop, files)
 
 
 def data_dir_files(path: str, browse: Callable[[str], list[FileInfo]]) -> list[FileInfo] | None:

@@ -9,16 +9,13 @@ import numpy as np
 
 from kio_client.core.backend import Detail
 from kio_client.core.batch import Indices
-from kio_client.core.errors import CommandError, DataError, MissingFileError
 from kio_client.core.options import Options
-from kio_client.corpora.field_tables import StoredTable
+from kio_client.corpora.field_tables import ENTRY_FAULTS, StoredTable
 from kio_client.corpora.key_lists import chunks, concatenated, locate, selected
 from kio_client.kernels import KeyIndex, Strings
 from kio_client.tables.routing import open_table, read_batches
 
 UNREADABLE = "whose audio is absent, empty or damaged"
-_BAD_AUDIO = DataError, MissingFileError, CommandError
-"""A refusal or a limit is for the operator to mend, and says nothing about the audio."""
 
 
 class ScreenedAudio(StoredTable):
@@ -53,7 +50,7 @@ class ScreenedAudio(StoredTable):
     def first_rate(self, positions: Indices) -> int:
         """Passes over the pipes that fail, unless all of them do."""
         for place in np.sort(np.unique(positions, return_index=True)[1]):
-            with suppress(*_BAD_AUDIO):
+            with suppress(*ENTRY_FAULTS):
                 return super().first_rate(positions[place:])
         return super().first_rate(positions)
 
@@ -74,7 +71,7 @@ def try_to_measure(
         for batch in table.fetch(keys, (), Detail.SHAPES):
             found.update(zip(batch.keys, batch.rows, strict=True))
             for _, error in batch.skipped:
-                if not isinstance(error, _BAD_AUDIO):
+                if not isinstance(error, ENTRY_FAULTS):
                     raise error
                 first_error = first_error or error
         lengths.append(np.array([found.get(key, -1) for key in keys]))

@@ -10,31 +10,23 @@ from numpy.typing import NDArray
 
 from kio_client import transforms
 from kio_client.core.arguments import check_choice, whole
-from kio_client.core.backend import FORMATS
 from kio_client.core.batch import Indices
-from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_texts
 from kio_client.core.options import Options, waiting_for_start
-from kio_client.corpora.corpus import Corpus
-from kio_client.corpora.fields import Field, Specs, names
+from kio_client.corpora.fields import Specs
 from kio_client.corpora.key_lists import chunks
-from kio_client.corpora.manifests import open_source
+from kio_client.corpora.opening import Tables, open_corpus
 from kio_client.corpora.report import Report
 from kio_client.corpora.schema import Schema
-from kio_client.corpora.transcripts import check_encoding
 from kio_client.tables.cache.disk_cache import CacheFolder, with_cache
 from kio_client.training._audio_source import AudioSource, StretchSource
 from kio_client.training._chain import StageChain
+from kio_client.training._filters import Predicate, filtered_rows
 from kio_client.training._length_checks import (
-    Predicate,
-    accepted,
     check_fit,
-    counts_mixed_rates,
     probed_rates,
     single_rate,
-    warn_if_audio_was_mapped,
     with_doubtful_labels_left_whole,
-    within,
 )
 from kio_client.training._operands import OperandTable, Scope, scope_of
 from kio_client.training._planning.planner import Member
@@ -60,8 +52,6 @@ from kio_client.training._vocabulary import (
 )
 from kio_client.transforms._feature_settings import ConfigPath, fbank_settings, mfcc_settings
 from kio_client.transforms._spec_augment import SpecAugmentSettings
-
-Tables = Mapping[str, Specs | Field]
 
 _ITERATION_KEYS = 64
 
@@ -106,34 +96,11 @@ class Dataset(Saveable):
     ) -> None:
         check_choice("missing", missing, "error", "drop")
         options = with_cache(waiting_for_start(options), cache, cache_size)
-        check_encoding(encoding)
-        if format is not None:
-            check_choice("format", format, *FORMATS)
-        if isinstance(source, Mapping):
-            if fields is not None or tables is not None or format:
-                raise UsageError(
-                    "fields, format and tables go with a data dir; named tables are the fields themselves"
-                )
-            folders, fields, tables = [], [], source
-        else:
-            asked, drop = [] if fields is None else names(fields, "a field name"), missing == "drop"
-            folders = [
-                open_source(path, asked, format, options, drop) for path in names(source, "a data dir")
-            ]
-            fields = asked or folders[0].usual_fields()
-        named = {
-            name: each if isinstance(each, Field) else Field(each) for name, each in (tables or {}).items()
-        }
-        if not fields and not named:
-            raise UsageError("a dataset needs at least one table")
-        if twice := named.keys() & set(fields):
-            raise UsageError(f"{min(twice)!r} is in both fields and tables")
-
-        corpus = Corpus(folders, fields, named, options, exact_lengths, encoding)
+        drop = missing == "drop"
+        corpus = open_corpus(source, fields, format, tables, options, drop, exact_lengths, encoding)
         if "text" in corpus.columns and not allow_empty_text:
             corpus.faults["with an empty transcript"] = corpus.lengths_of("text") == 0
-        listed = Subset(corpus, corpus.rows, missing == "drop", preload, Report())
-        self._subset = listed.without(corpus.faults)
+        self._subset = Subset(corpus, corpus.rows, drop, preload, Report()).without(corpus.faults)
         del corpus.rows, corpus.faults
         if preload:
             corpus.preload(self._subset.rows)
@@ -198,15 +165,8 @@ class Dataset(Saveable):
 
         `where` gets a dict of `key` and the text and scalar fields, as they are stored. No signal is read.
         """
-        rows = self._subset.rows
-        if min_frames or max_frames is not None:
-            warn_if_audio_was_mapped(self._chain)
-            if counts_mixed_rates(self._chain, self._lengths):
-                warn_of_mixed_rates("filter by frames", "filter(min_seconds=..., max_seconds=...)")
-        bounds = (min_frames, max_frames), (min_seconds, max_seconds)
-        rows = rows[within(self._lengths, self._schema.main, *bounds)]
-        if where is not None:
-            rows = accepted(self._chain.corpus, rows, where)
+        frames, seconds = (min_frames, max_frames), (min_seconds, max_seconds)
+        rows = filtered_rows(self._chain, self._lengths, frames, seconds, where)
         return self._derive(self._subset.with_rows(rows))
 
     def split(

@@ -10,7 +10,7 @@ import numpy as np
 
 from kio_client.core.errors import UsageError, located
 from kio_client.corpora.column import MATRICES
-from kio_client.training._batch_maker import ENTRY_FAULTS
+from kio_client.corpora.field_tables import ENTRY_FAULTS
 from kio_client.training._length_checks import probed_rates, spread
 from kio_client.training._minibatch import Minibatch
 from kio_client.training._planning.planner import TOKENS, Member

@@ -72,7 +72,7 @@ def main() -> None:
             use_cpu=not torch.cuda.is_available(),
         ),
         train_dataset=labelled.batches(batch_size=args.batch_size, drop_last=True, pad={"tokens": IGNORED}),
-        inputs=lambda batch: {"input_features": input_features(batch), "labels": batch["tokens"].long()},
+        inputs=lambda batch: {"input_features": input_features(batch), "labels": batch["tokens"]},
     )
     trainer.train(resume_from_checkpoint=get_last_checkpoint(args.exp) if args.exp.exists() else None)
 

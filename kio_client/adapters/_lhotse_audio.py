@@ -24,7 +24,14 @@ from kio_client.values.audio import samples_of
 _MARK = "kio/1"
 """A stored source is `kio/1 RATE KEY RSPECIFIER`. The 1 is the version of that form."""
 
-_tables: dict[str, OpenTable] = {}
+_tables: dict[tuple[str, str], OpenTable] = {}
+"""Lhotse makes a reader for every load, so the process keeps the tables. That also keeps them pinned."""
+
+
+def kept_table(spec: str, kind: str, *, reopen: bool = False) -> OpenTable:
+    if reopen or (spec, kind) not in _tables:
+        _tables[spec, kind] = open_table([spec], kind, None)
+    return _tables[spec, kind]
 
 
 class Excerpt(NamedTuple):
@@ -39,7 +46,7 @@ class Excerpt(NamedTuple):
 def excerpts_of(folder: DataDir, keys: Sequence[str]) -> Iterator[Excerpt]:
     """One for each key, from the headers of the audio. A Dataset must have accepted the keys."""
     spec = folder.spec("wav.scp")
-    _tables[spec] = open_table([spec], "wave", None)
+    kept_table(spec, "wave", reopen=True)
     if "segments" in folder:
         segments = dict(read(folder.spec("segments"), "token_vector"))
         lines = [segments[key] for key in keys]
@@ -75,13 +82,12 @@ class _KioAudioBackend(CompositeAudioBackend):
         if not (isinstance(path_or_fd, str) and path_or_fd.startswith(f"{_MARK} ")):
             return self.backends[0].read_audio(path_or_fd, offset, duration, *others, **named)
         _, stated_rate, key, spec = path_or_fd.split(" ", 3)
-        if spec not in _tables:
-            _tables[spec] = open_table([spec], "wave", None)
         # Lhotse rounds the duration and not the end, and would pad a stretch that is one sample short.
         rate = int(stated_rate)
         first = compute_num_samples(offset, rate)
         end = None if duration is None else (first + compute_num_samples(duration, rate)) / rate
-        [wave] = gathered("wave", _tables[spec].fetch([to_bytes(key)], [Segment(first / rate, end)])).values()
+        batches = kept_table(spec, "wave").fetch([to_bytes(key)], [Segment(first / rate, end)])
+        [wave] = gathered("wave", batches).values()
         true_rate, samples = samples_of(wave)
         if true_rate != rate:
             raise DataError(f"{spec}, key {key!r}: the cut says {rate} Hz, but the audio has {true_rate} Hz")

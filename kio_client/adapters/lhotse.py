@@ -15,9 +15,9 @@ from lhotse.features.io import FeaturesReader, register_reader
 from lhotse.utils import compute_num_frames
 from numpy.typing import NDArray
 
-from kio_client.adapters._lhotse_audio import Excerpt, excerpts_of
+from kio_client.adapters._lhotse_audio import Excerpt, excerpts_of, kept_table
 from kio_client.core.arguments import whole
-from kio_client.core.backend import Detail, OpenTable, Part, Rows
+from kio_client.core.backend import Detail, Part, Rows
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.keys import to_bytes
@@ -25,8 +25,7 @@ from kio_client.core.specifiers import PathLike, as_text
 from kio_client.corpora.field_tables import gathered
 from kio_client.corpora.fields import DataDir
 from kio_client.tables.lookup import shapes_of
-from kio_client.tables.reading import load, read
-from kio_client.tables.routing import open_table
+from kio_client.tables.reading import read
 from kio_client.training import Dataset
 from kio_client.values.unpacking import unpack
 
@@ -45,9 +44,6 @@ class _Span(NamedTuple):
     start: int
     stop: int | None
 
-
-_tables: dict[str, OpenTable] = {}
-"""Lhotse makes a reader for every load, so the process keeps the tables. That also keeps them pinned."""
 
 _fetched: ContextVar[Mapping[tuple[str, _Span], _Matrix]] = ContextVar("fetched")
 """The features of the batch that is being collated."""
@@ -124,9 +120,9 @@ def load_cuts(
 def _features_in(folder: DataDir, frame_shift: float | None, feature_type: str) -> Callable[..., Features]:
     """A function that describes a key's entry of feats.scp."""
     if frame_shift is None:
-        frame_shift = load(f"{folder.path}/frame_shift", "double") if "frame_shift" in folder else 0.01
+        frame_shift = folder.frame_shift
     spec = folder.spec("feats.scp")
-    table = _tables[spec] = open_table([spec], "float_matrix", None)
+    table = kept_table(spec, "float_matrix", reopen=True)
     shapes = {key: shape for batch in table.scan(Detail.SHAPES) for key, shape in shapes_of(batch)}
 
     def features(key: str, rate: int, **place: Any) -> Features:
@@ -207,12 +203,10 @@ def _spans(cuts: Iterable[Cut]) -> Iterator[tuple[str, _Span]]:
 
 
 def _fetch(spec: str, spans: Sequence[_Span]) -> list[_Matrix]:
-    if spec not in _tables:
-        _tables[spec] = open_table([spec], "float_matrix", None)
-    keys = [to_bytes(span.key) for span in spans]
+    table, keys = kept_table(spec, "float_matrix"), [to_bytes(span.key) for span in spans]
 
     def entries(parts: Sequence[Part], detail: Detail = Detail.VALUES) -> Batch:
-        return gathered("float_matrix", _tables[spec].fetch(keys, parts, detail))
+        return gathered("float_matrix", table.fetch(keys, parts, detail))
 
     if all(stop is not None or not start for _, start, stop in spans):
         try:

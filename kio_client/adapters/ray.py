@@ -21,7 +21,7 @@ from kio_client.adapters._ray_loader import RayLoader
 from kio_client.core.backend import Detail, OpenTable
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, UsageError
-from kio_client.core.keys import quoted
+from kio_client.core.keys import is_utf8, quoted
 from kio_client.core.options import Options
 from kio_client.core.specifiers import parse_read
 from kio_client.corpora.column import values_of
@@ -82,7 +82,7 @@ class TableDatasource(Datasource):
         self._open = partial(open_table, specs, kind or "", options, table.version)
         self._permissive = any(parse_read(spec).permissive for spec in specs)
         self._keys = Strings.join(Strings.of(batch.keys) for batch in table.scan(Detail.KEYS))
-        self._key_type = pa.string() if all(map(_is_utf8, self._keys)) else pa.binary()
+        self._key_type = pa.string() if all(map(is_utf8, self._keys)) else pa.binary()
 
         step = len(self._keys) // _SAMPLED_KEYS + 1
         sampled = self._keys.take(np.arange(0, len(self._keys), step))
@@ -127,7 +127,7 @@ def _blocks(open: Callable[[], OpenTable], keys: Strings, key_type: pa.DataType)
 def _value_columns(batch: Batch) -> dict[str, pa.Array]:
     if batch.kind in ("token", "token_vector"):
         for key, text in zip(batch.keys, batch.data, strict=True):
-            if not _is_utf8(bytes(text)):
+            if not is_utf8(bytes(text)):
                 raise DataError(f"key {quoted(key)}: Ray needs text in UTF-8. Convert the file with iconv")
     values = list(values_of(batch))
     if batch.kind in _ARROW_TYPES:
@@ -138,7 +138,3 @@ def _value_columns(batch: Batch) -> dict[str, pa.Array]:
         rates = pa.array([wave.sample_freq for wave in values])
         return {"value": tensors([wave.data.numpy() for wave in values]), "sample_rate": rates}
     return {"value": tensors(values)}
-
-
-def _is_utf8(raw: bytes) -> bool:
-    return raw.isascii() or raw.decode(errors="ignore").encode() == raw

@@ -108,7 +108,7 @@ class Corpus:
         if not column or column.kind not in (*MATRICES, "wave", ""):
             raise UsageError("seconds can be counted only in a dataset of audio or features")
         if column.kind != "wave":
-            rates = [folder.frame_rate for folder in self._main_folders]
+            rates = [1 / folder.frame_shift for folder in self._main_folders]
             return np.take(rates or [USUAL_FRAME_RATE] * len(column.tables), column.owners[rows])
         listed = self._listed_rates[column.owners[rows]]
         measured = self._margins[rows] == 0
@@ -201,12 +201,6 @@ class Corpus:
             listed |= counts > 0
             self.faults[f"without {name!r}"] = counts == 0
             self.faults[f"more than once in {name!r}"] = counts > 1
-            if any(isinstance(table, SegmentTable) for table in each):
-                orphans = [
-                    t.orphans if isinstance(t, SegmentTable) else np.zeros(len(t.keys), np.bool_)
-                    for t in each
-                ]
-                self.faults["whose recording is not in wav.scp exactly once"] = column.gather(orphans)
         for name, reason, rows in left_out:
             self.faults.setdefault(reason, np.zeros(len(self.keys), np.bool_))[rows] = listed[rows] = True
             self.faults[f"without {name!r}"][rows] = False

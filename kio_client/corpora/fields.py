@@ -91,16 +91,16 @@ class DataDir:
         return f"{'scp' if file.endswith('.scp') else 'ark'}:{self.path}/{file}"
 
     @cached_property
-    def frame_rate(self) -> float:
-        """The frames a second of its features, by the file `frame_shift` that Kaldi's scripts write."""
+    def frame_shift(self) -> float:
+        """The seconds between its frames, by the file `frame_shift` that Kaldi's scripts write."""
         if "frame_shift" not in self:
-            return USUAL_FRAME_RATE
+            return 1 / USUAL_FRAME_RATE
         # The number is read as the key of a table with no values.
         lines = gathered("", read_batches([self.spec("frame_shift")], "token_vector", self._options))
         with suppress(ValueError):
             [shift] = map(float, lines.keys)
             if 0 < shift <= 1 and not any(lines.rows):
-                return 1 / shift
+                return shift
         raise DataError(f"{self.path}/frame_shift must hold one number of seconds, such as 0.01")
 
     @cached_property

@@ -60,34 +60,35 @@ def find_lengths(
         margins[~table.open_ended] = 1
         return FoundLengths(table.lengths(), margins, table.rate)
     if isinstance(table, ManifestAudio) and not exact and table.seconds.any():
-        return _from_manifest(table)
+        return _from_seconds(table, np.where(table.seconds, table.seconds, -1), table.path, table.listed_rate)
     file = {"feats": "utt2num_frames", "wav": "utt2dur"}.get(field)
     if exact or folder is None or file is None or file not in folder or not len(table.keys):
         return FoundLengths(table.lengths(), margins)
+    listed, source = _read_numbers(folder.spec(file), options, table.keys), f"{folder.path}/{file}"
+    if field == "wav":
+        return _from_seconds(table, listed, source)
+    return FoundLengths(_completed(table, listed), margins, 0, LengthFile(source, "frames"))
 
-    source, rate = f"{folder.path}/{file}", 0
-    listed = _read_numbers(folder.spec(file), options, table.keys)
-    if field == "feats":
-        length_file = LengthFile(source, "frames")
-    else:
-        rate = table.first_rate(np.arange(len(table.keys)))
-        margins = _rounding(listed)
-        listed *= rate
-        length_file = LengthFile(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
+
+def _from_seconds(
+    table: FieldTable, seconds: NDArray[np.float64], source: str, listed_rate: int = 0
+) -> FoundLengths:
+    """`seconds` is -1 where `source` gives none. Its memory is used for the work."""
+    rate = listed_rate or table.first_rate(np.arange(len(table.keys)))
+    # A list that gives sample rates has its durations from counts of samples.
+    margins = np.ones(len(seconds), np.uint8) if listed_rate else _rounding(seconds)
+    margins[seconds < 0] = 0
+    seconds *= rate
+    length_file = LengthFile(source, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
+    return FoundLengths(_completed(table, seconds), margins, rate, length_file)
+
+
+def _completed(table: FieldTable, listed: NDArray[np.float64]) -> Indices:
+    """The listed lengths as whole numbers. Where one is negative, it is read from the entry's header."""
     lengths = np.rint(listed, out=listed).astype(np.int64)
     unlisted = np.flatnonzero(lengths < 0)
-    lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
-    return FoundLengths(lengths, margins, rate, length_file)
-
-
-def _from_manifest(table: ManifestAudio) -> FoundLengths:
-    rate = table.listed_rate or table.first_rate(np.arange(len(table.keys)))
-    # A manifest that gives sample rates has its durations from counts of samples.
-    margins = np.ones(len(table.keys), np.uint8) if table.listed_rate else _rounding(table.seconds)
-    lengths, unlisted = np.rint(table.seconds * rate).astype(np.int64), np.flatnonzero(table.seconds == 0)
-    lengths[unlisted], margins[unlisted] = table.measure(unlisted), 0
-    length_file = LengthFile(table.path, f"samples at {rate} Hz", int(DURATION_SLACK * rate))
-    return FoundLengths(lengths, margins, rate, length_file)
+    lengths[unlisted] = table.measure(unlisted)
+    return lengths
 
 
 def _rounding(seconds: NDArray[np.float64]) -> NDArray[np.uint8]:

@@ -23,7 +23,7 @@ class FieldDescription:
     scale: float | None = None
     """For audio, the value of a sample at full scale."""
     dim: int | None = None
-    """The columns of a matrix, or the channels of audio."""
+    """The columns of a matrix."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,8 +31,8 @@ class SegmentTable(FieldTable):
     _LINE = np.dtype([("recording", "<i4"), ("channel", "<i4"), ("start", "<f8"), ("end", "<f8")])
 
     def __init__(self, spec: str, recordings: StoredTable, options: Options | None, drop: bool) -> None:
-        """With `drop`, a malformed line is left out, as are the segments of a recording that was."""
-        self.name, self._recordings = spec, recordings
+        """It leaves out the segments that have no usable recording, and with `drop` the malformed lines."""
+        self.name, self._recordings, self.is_served = spec, recordings, recordings.is_served
         index = KeyIndex(recordings.keys)
         keys, malformed, lines = [], [], [np.empty(0, self._LINE)]
         for batch in read_batches([spec], "token_vector", options):
@@ -55,8 +55,10 @@ class SegmentTable(FieldTable):
         self.content = hashlib.sha256(recordings.content + self._lines.tobytes()).digest()
         self.content_hashes = recordings.content_hashes
         self.left_out = {"whose line of segments is malformed": Strings.of(malformed)}
-        for reason, lost in recordings.left_out.items():
-            is_lost = np.isin(self._lines["recording"], locate(lost, recordings.keys, index))
+        unusable = {"whose recording is not in wav.scp exactly once": np.array([-1])}
+        unusable |= {why: locate(lost, recordings.keys, index) for why, lost in recordings.left_out.items()}
+        for reason, positions in unusable.items():
+            is_lost = np.isin(self._lines["recording"], positions)
             self.left_out[reason] = selected(self.keys, np.flatnonzero(is_lost))
             self.keys, self._lines = selected(self.keys, np.flatnonzero(~is_lost)), self._lines[~is_lost]
 
@@ -78,15 +80,6 @@ class SegmentTable(FieldTable):
             f"after START or -1, but the recording is followed by {quoted(b' '.join(numbers))}"
         )
 
-    @property
-    def is_served(self) -> bool:  # type: ignore[override]
-        return self._recordings.is_served
-
-    @property
-    def orphans(self) -> NDArray[np.bool_]:
-        """For each segment, whether wav.scp lacks its recording, or has it twice."""
-        return self._lines["recording"] < 0
-
     def fetch(self, positions: Indices, parts: Sequence[Part] = (), detail: Detail = Detail.VALUES) -> Batch:
         lines = self._lines[positions]
         segments = [
@@ -106,7 +99,7 @@ class SegmentTable(FieldTable):
     @cached_property
     def rate(self) -> int:
         """The rate at which the listed times are turned into samples."""
-        return self._recordings.first_rate(self._lines["recording"][~self.orphans])
+        return self._recordings.first_rate(self._lines["recording"])
 
     @property
     def open_ended(self) -> NDArray[np.bool_]:
@@ -121,10 +114,8 @@ class SegmentTable(FieldTable):
         return lengths
 
     def measure(self, positions: Indices) -> Indices:
-        """-1 for a segment that lies outside its recording, 0 for an orphan, or NO_RECORDING."""
-        lengths, known = np.zeros(len(positions), np.int64), ~self.orphans[positions]
-        lengths[known] = concatenated(map(self._bisect, chunks(positions[known])))
-        return lengths
+        """-1 for a segment that lies outside its recording, or NO_RECORDING."""
+        return concatenated(map(self._bisect, chunks(positions)))
 
     def _bisect(self, positions: Indices) -> Indices:
         """One segment outside its recording fails a whole call, so the halves are tried in turn."""

@@ -58,7 +58,6 @@ class Mono(AudioStage):
         super().__init__(given, "mono")
         self.channel = None if channel is None else whole("channel", channel, 0)
         self.name = f"mono({'' if channel is None else self.channel})"
-        self._describe(dim=1)
 
     def changed(self, signal: Signal, field: str, context: RandomContext) -> Signal:
         samples, channel = signal.samples, self.channel

@@ -110,7 +110,7 @@ def _after_map(field: FieldDescription) -> FieldDescription:
     """Audio is assumed to stay audio, on the scale that a WaveData has by definition."""
     if field.kind != "wave":
         return FieldDescription(per_frame=field.per_frame, rate=field.rate)
-    return replace(field, scale=field.scale if field.scale == INT16_SCALE else None, dim=None)
+    return replace(field, scale=field.scale if field.scale == INT16_SCALE else None)
 
 
 def _as_long(value: Any, samples: int) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from kio_client.core.batch import BATCH_BYTES, Buffer
+from kio_client.core.batch import Buffer
 from kio_client.core.errors import ChangedError, MissingFileError, StorageError
 from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.sources import Source
@@ -35,11 +35,10 @@ class FileSums(NamedTuple):
     @classmethod
     def of(cls, file: Source, on_read: Callable[[int], object] = lambda _: None) -> FileSums:
         """Reads the whole file, and tells `on_read` the size of each piece."""
-        sums, ahead = [], file.in_order()
-        for offset in range(0, file.size, BATCH_BYTES):
-            data = memoryview(ahead.read(offset, BATCH_BYTES))
-            sums.append(_block_sums(data))
-            on_read(len(data))
+        sums = []
+        for piece in file.pieces():
+            sums.append(_block_sums(memoryview(piece)))
+            on_read(len(piece))
         return cls(file.size, file.seekable() is None, b"".join(sums))
 
 
@@ -91,8 +90,8 @@ class CheckedSource(Source):
 
     def check_all(self) -> None:
         """For a file that another program is about to read."""
-        for offset in range(0, self.size, BATCH_BYTES):
-            self.read(offset, BATCH_BYTES)
+        for _ in self.pieces():
+            pass
 
     def _good_part(self, start: int, data: memoryview) -> memoryview:
         """The blocks of `data`, which lies at `start`, up to the first that does not match."""

@@ -7,7 +7,8 @@ kind of storage is a Source with `read_ranges` and `check`; the other methods ha
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +22,17 @@ _MOST_BLOCKS_AHEAD = 8
 
 class StoreError(StorageError):
     """An object store failed. That says nothing about the file, so it never counts as a missing one."""
+
+
+@contextmanager
+def suppress_file_errors() -> Iterator[None]:
+    """Suppresses any KioError but a StoreError."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except KioError:
+        pass
 
 
 class Status(NamedTuple):
@@ -108,6 +120,11 @@ class Source(Input):
         """The same bytes, for one thread that reads them from front to back."""
         return _ReadingAhead(self) if self.bucket else self
 
+    def pieces(self, start: int = 0) -> Iterator[Buffer]:
+        """The bytes from `start` to the end, BATCH_BYTES at a time."""
+        source = self.in_order()
+        return (source.read(offset, BATCH_BYTES) for offset in range(start, self.size, BATCH_BYTES))
+
     def written_after(self, time_ns: int) -> bool:
         """Whether this version came to be under its name after this time of day."""
         return False
@@ -153,12 +170,9 @@ class _ReadingAhead(Slice):
         numbers = range(offset // BATCH_BYTES, -(-stop // BATCH_BYTES))
         if offset < stop and len(numbers) <= _MOST_BLOCKS_AHEAD:
             self._start_blocks(numbers)
-            try:
+            with suppress_file_errors():  # the fault may lie outside the bytes that are needed
                 return b"".join([self._part(number, offset, stop) for number in numbers])
-            except StoreError:
-                raise
-            except KioError:  # the fault may lie outside the bytes that are needed
-                self._blocks.clear()
+            self._blocks.clear()
         return self._whole.read_ahead(offset, needed, wanted)
 
     def _start_blocks(self, numbers: range) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, groupby
 
 import numpy as np
@@ -21,12 +20,15 @@ from kio_server.engine.readers.entry_blocks import ReadSize
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sources import suppress_file_errors
 
 BatchesWithProgress = Iterator[tuple[Batch, int]]
 """Each batch comes with the number of the call's entries that were read or skipped up to its end."""
 
 PROBED_ROWS = 256
 """How many entries are read in search of one that shows the table's kind."""
+FULL_KINDS = {"matrix_shape": "float_matrix", "wave_info": "wave"}
+"""For each kind that reads only headers, the kind that reads the same entries in full."""
 _KEYS_AT_ONCE = 4 * BLOCK_ROWS
 """A listing of keys costs a server more for each message than for the bytes in it."""
 
@@ -188,10 +190,11 @@ class Index:
         """`[ ]` is an empty matrix or an empty vector. The entries at the table's start say which."""
         decoder = Decoder("", Detail.SHAPES)
         reader = EntryReader(self._site, decoder, permissive=True, policy=CachePolicy.AUDIO)
-        with suppress(KioError):
-            for row in range(min(len(self.catalogs[0]), PROBED_ROWS)):
-                if not decoder.settled:
-                    list(reader.batches([(self.catalogs[0], np.array([row]), ())]))
+        with suppress_file_errors():
+            for catalog, row in map(self._catalog_and_row, range(min(len(self), PROBED_ROWS))):
+                list(reader.batches([(catalog, np.array([row]), ())]))
+                if decoder.settled:
+                    break
         return decoder.kind if decoder.settled else default
 
     def _catalog_number(self, row: int) -> int:

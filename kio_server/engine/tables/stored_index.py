@@ -11,7 +11,7 @@ from kio_server.engine.readers.manifests.formats import corpus_paths, is_tar
 from kio_server.engine.storage.checked_source import FileSums
 from kio_server.engine.storage.filenames import Filename, parse_input
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Source, StoreError
+from kio_server.engine.storage.sources import Source, StoreError, suppress_file_errors
 from kio_server.engine.tables import index_format
 from kio_server.engine.tables.index_format import StoredIndex
 
@@ -81,13 +81,10 @@ def has_entries_of(index: StoredIndex, kind: str) -> bool:
 
 
 def _index_on(site: Site, table_path: str) -> Source | None:
-    try:
-        is_file = table_path and parse_input(table_path) == Filename(table_path)  # no pipe, and no offset
-        return site.file(Filename(index_path(table_path))) if is_file else None
-    except StoreError:
-        raise
-    except KioError:
-        return None
+    with suppress_file_errors():
+        if table_path and parse_input(table_path) == Filename(table_path):  # no pipe, and no offset
+            return site.file(Filename(index_path(table_path)))
+    return None
 
 
 def _ignored(file: Source, cause: str) -> DataError:

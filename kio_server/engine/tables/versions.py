@@ -60,9 +60,9 @@ def fingerprint(scripts: Sequence[Source | None], archives: Sequence[Source | No
     content = hashlib.sha256()
     for file in (*scripts, *archives):
         content.update(b"%d " % (file.size if file else -1))
-    for script in map(Source.in_order, filter(None, scripts)):
-        for offset in range(0, script.size, BATCH_BYTES):
-            content.update(script.read(offset, BATCH_BYTES))
+    for script in filter(None, scripts):
+        for piece in script.pieces():
+            content.update(piece)
     sampled = archives[:: len(archives) // _SAMPLED_FILES + 1]
 
     def sample(archive: Source) -> Iterator[Buffer]:

@@ -15,15 +15,15 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kio_client.core.batch import BATCH_BYTES, Buffer
-from kio_client.core.errors import AccessError, KioError
+from kio_client.core.batch import Buffer
+from kio_client.core.errors import AccessError
 from kio_client.core.keys import to_bytes, to_text
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entries import Entry
 from kio_server.engine.storage.commands.words import stages_of
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Source
+from kio_server.engine.storage.sources import Source, suppress_file_errors
 
 
 def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: Entry) -> Iterator[Buffer]:
@@ -34,21 +34,21 @@ def summed_bytes(site: Site, catalog: Catalog, row: int, label: bytes, entry: En
         yield b"%d %d %d\n" % entry.value[:3]
         if arguments := _sox_arguments(site, catalog, to_text(name)):
             for word, file in arguments:
-                yield from _content(file) if file else [to_bytes(word) + b"\0"]
+                yield from file.pieces() if file else [to_bytes(word) + b"\0"]
         else:
             yield entry.value.data
     elif (offset := columns.offsets.item(row)) >= 0:
         yield from (label, windows.held(offset).view[: entry.length])
     else:
         yield from (columns.keys[row], b" ")
-        yield from _content(windows.source)
+        yield from windows.source.pieces()
 
 
 def _sox_arguments(site: Site, catalog: Catalog, name: str) -> list[tuple[str, Source | None]]:
     """Each argument and the file that it names. Empty unless the name is a pipeline with sox and a file."""
 
     def named_by(word: str) -> Source | None:
-        with suppress(KioError):
+        with suppress_file_errors():
             return site.file(Filename(word), catalog.origin)
         return None
 
@@ -59,7 +59,3 @@ def _sox_arguments(site: Site, catalog: Catalog, name: str) -> list[tuple[str, S
             if any(file for _, file in arguments):
                 return arguments
     return []
-
-
-def _content(file: Source) -> Iterator[Buffer]:
-    return (file.read(offset, BATCH_BYTES) for offset in range(0, file.size, BATCH_BYTES))

@@ -10,11 +10,9 @@ from __future__ import annotations
 import re
 from array import array
 from bisect import bisect_left
-from contextlib import suppress
 
 from kio_client.core import cancellation
 from kio_client.core.backend import Detail
-from kio_client.core.errors import KioError
 from kio_client.kernels import Strings
 from kio_server.engine.limits import Limits
 from kio_server.engine.readers.archives import Archive
@@ -22,6 +20,7 @@ from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 from kio_server.engine.storage.pipe_cache import CachePolicy
+from kio_server.engine.storage.sources import suppress_file_errors
 from kio_server.engine.tables.index import Index
 
 _REVERSED_WORD = re.compile(rb"[ \t]?([^\x00-\x20\x7f]*)")
@@ -82,7 +81,7 @@ class Labels:
         return self._walks[source]
 
     def _leads_to_itself(self, catalog: Catalog, row: int, limits: Limits) -> bool:
-        with suppress(KioError):  # the error is reported when that line is inspected
+        with suppress_file_errors():  # the error is reported when that line is inspected
             if catalog.columns.offsets[row] > 0:
                 source = catalog.source(row, CachePolicy.NOTHING)
                 if not isinstance(source, str):

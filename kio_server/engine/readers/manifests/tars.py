@@ -12,7 +12,6 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from kio_client.core import cancellation
-from kio_client.core.batch import BATCH_BYTES
 from kio_client.core.errors import DataError
 from kio_client.core.keys import quoted, to_text
 from kio_server.engine.limits import Limits
@@ -91,11 +90,8 @@ class Tar:
                     yield self.contents.members[-1]
                 extended = {}
             offset = start + size + -size % _BLOCK
-        for start in range(offset, self.source.size, BATCH_BYTES):
-            if bytes(self.source.read(start, BATCH_BYTES)).strip(b"\0"):
-                raise self._fault(
-                    offset, "more data follows the end mark. Is it damaged, or two tars in one?"
-                )
+        if any(bytes(piece).strip(b"\0") for piece in self.source.pieces(offset)):
+            raise self._fault(offset, "more data follows the end mark. Is it damaged, or two tars in one?")
 
     def _parse(self, header: bytes, offset: int) -> tuple[bytes, int, bytes]:
         """A header's name, size and type."""

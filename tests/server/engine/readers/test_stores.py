@@ -99,6 +99,13 @@ def test_globs_and_listings(store):
     assert store.site.browse("d") == [("x.2.ark", False, sizes[0]), ("x.10.ark", False, sizes[1])]
 
 
+def test_the_kind_of_an_empty_value_is_sought_past_the_first_script(store):
+    store.put("x.ark", b"a  [ ]\nb  [ 1 2 ]\n")
+    store.put("x.1.scp", b"a x.ark:2\n")
+    store.put("x.2.scp", b"b x.ark:9\n")
+    assert kio.open("scp:x.*.scp")["a"].shape == (0,)
+
+
 @pytest.mark.parametrize("spec", ["x.ark", "x.scp"])
 def test_a_cut_archive_is_an_error_after_the_whole_entries(store, spec):
     store.put("x.ark", put_table(store)[0][:-1])

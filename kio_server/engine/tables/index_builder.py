@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from kio_client.core.backend import Detail, TableRef
-from kio_client.core.errors import KioError, UsageError
+from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_text
 from kio_client.core.packed_layouts import AUDIO_INFO
 from kio_client.core.specifiers import is_url
@@ -25,8 +25,9 @@ from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pinned_files import PinnedFiles, find_each, parse_listed
 from kio_server.engine.storage.pipe_cache import CachePolicy, PipeCache
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Input, Source, StoreError
+from kio_server.engine.storage.sources import Input, Source, suppress_file_errors
 from kio_server.engine.tables import index_format, versions
+from kio_server.engine.tables.index import FULL_KINDS
 from kio_server.engine.tables.index_format import StoredIndex
 from kio_server.engine.tables.pinned_table import PinnedTable
 
@@ -34,7 +35,6 @@ _T = TypeVar("_T")
 Progress = Callable[[str, int, int], object]
 """Is told the unit, "entries" or "bytes", how many of them are done, and how many there are."""
 
-_IN_FULL = {"matrix_shape": "float_matrix", "wave_info": "wave"}
 _ROWS_AT_ONCE = 512
 
 
@@ -43,7 +43,7 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
 
     An earlier index is not used. Raises if an entry cannot be read, or if a file changes meanwhile.
     """
-    ref = ref._replace(kind=_IN_FULL.get(ref.kind, ref.kind), permissive=False)
+    ref = ref._replace(kind=FULL_KINDS.get(ref.kind, ref.kind), permissive=False)
     table = PinnedTable(site, ref, PipeCache(site.limits))
     files, is_script = table.files, ref.container == "scp"
     own = [file.source for file in files.own if file.source and file.filename.offset is None]
@@ -56,8 +56,7 @@ def build_index(site: Site, ref: TableRef, progress: Progress = lambda *_: None)
     shapes = _read_shapes(site, catalogs, index.kind(), progress)
 
     lines = _listed_names(table)
-    found = overlapped(lambda line: list(_files_of(files, *line)), lines, after=_has_object)
-    listed = {file.name: file for some in found for file in some}
+    listed = _files_by_name(files, lines)
     sums = _read_sums([*own, *listed.values()], progress)
     _for_each(lambda file: file.check(), [*own, *filter(None, files.listed.values())])
 
@@ -96,6 +95,20 @@ def _listed_names(table: PinnedTable) -> list[tuple[Input, str]]:
     return list(dict.fromkeys([*named, *table.files.listed]))
 
 
+def _files_by_name(files: PinnedFiles, lines: list[tuple[Input, str]]) -> dict[str, Source]:
+    """An index knows a file by its name alone, but a relative name may depend on the script's folder."""
+    listed: dict[str, Source] = {}
+    for found in overlapped(lambda line: list(_files_of(files, *line)), lines, after=_has_object):
+        for file in found:
+            first = listed.setdefault(file.name, file)
+            if first.path != file.path and first.stamp != file.stamp:
+                raise UsageError(
+                    f"{file.name} stands for both {to_text(first.path)} and {to_text(file.path)}, so the "
+                    "files that name it cannot share an index. Index each of them by itself"
+                )
+    return listed
+
+
 def _read_shapes(site: Site, catalogs: list[Catalog], kind: str, progress: Progress) -> StoredShapes:
     total, is_audio = sum(map(len, catalogs)), kind == "wave"
     rows, cols = np.full(total, -1, np.int64), np.zeros(total, np.int32)
@@ -123,7 +136,6 @@ def _read_shapes(site: Site, catalogs: list[Catalog], kind: str, progress: Progr
 
 def _read_sums(files: list[Source], progress: Progress) -> list[FileSums]:
     done, total = 0, sum(file.size for file in files)
-
     lock = Lock()
 
     def on_read(size: int) -> None:
@@ -163,12 +175,10 @@ def _file_read_for(name: str, decodes: bool) -> str:
 
 
 def _file_or_none(files: PinnedFiles, script: Input, path: str) -> Source | None:
-    try:
-        return files.site.file(Filename(path), script) if path and not is_url(path) else None
-    except StoreError:
-        raise
-    except KioError:
-        return None
+    with suppress_file_errors():
+        if path and not is_url(path):
+            return files.site.file(Filename(path), script)
+    return None
 
 
 def _fingerprint(files: PinnedFiles, scripts: list[Source], archives: list[Source], decodes: bool) -> bytes:

@@ -65,3 +65,15 @@ def test_data_that_has_moved_is_found_as_the_server_finds_it(lines, tmp_path, se
     after = open_table(name, "", None).version
     assert (after[CONTENT], covers_all(after)) == (before[CONTENT], True)
     assert_same(kio.read(name), TABLE)
+
+
+def test_scripts_in_which_one_name_means_two_files_get_no_common_index():
+    for seed, folder in enumerate(("dev", "test")):
+        Path(folder).mkdir()
+        write_table(f"{folder}/raw.ark", matrices(3, seed=seed, prefix=folder), f"{folder}/feats.scp")
+    with pytest.raises(kio.UsageError, match=r"raw\.ark stands for both .*dev/raw\.ark and .*test/raw\.ark"):
+        index("scp:*/feats.scp")
+    Path("test/raw.ark").rename("raw.ark")
+    Path("dev/feats.scp").write_text(Path("test/feats.scp").read_text().replace("test", "copy"))
+    index("scp:*/feats.scp")
+    assert len(list(kio.read("scp:*/feats.scp"))) == 6

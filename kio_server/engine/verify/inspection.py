@@ -14,7 +14,14 @@ import numpy as np
 
 from kio_client.core.backend import Detail, Finding, Findings
 from kio_client.core.batch import Buffer, Packed
-from kio_client.core.errors import ChangedError, DataError, KioError, UnavailableError, UsageError
+from kio_client.core.errors import (
+    ChangedError,
+    DataError,
+    KioError,
+    StorageError,
+    UnavailableError,
+    UsageError,
+)
 from kio_server.engine.readers.archives import Archive
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entries import BLOCK_ROWS, Entry, EntryReader
@@ -22,7 +29,8 @@ from kio_server.engine.readers.objects import Decoder
 from kio_server.engine.readers.windows import Windows, windows_in_order
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.tables.index import PROBED_ROWS, Index
+from kio_server.engine.storage.sources import StoreError, suppress_file_errors
+from kio_server.engine.tables.index import FULL_KINDS, PROBED_ROWS, Index
 from kio_server.engine.tables.pinned_table import PinnedTable
 from kio_server.engine.tables.stored_index import find_index, load_index
 from kio_server.engine.verify.checksums import summed_bytes
@@ -32,7 +40,6 @@ from kio_server.engine.verify.stale_offsets import Labels, own_label
 Reports = Iterator[tuple[Findings, int | None]]
 """Findings, each with where in the file to go on after them; None if damage hides the rest."""
 
-_IN_FULL = {"matrix_shape": "float_matrix", "wave_info": "wave"}
 _MOST_FINDINGS = 256
 """With the longest keys and errors, this many still fit in a message."""
 _MOST_SECONDS = 0.2
@@ -64,7 +71,7 @@ class _Inspection:
     """Serves one call. With no kind given, the first entry that shows its kind settles it."""
 
     def __init__(self, kind: str, sums: bool) -> None:
-        self._decoder = Decoder(_IN_FULL.get(kind, kind), Detail.DECODED)
+        self._decoder = Decoder(FULL_KINDS.get(kind, kind), Detail.DECODED)
         self._sums = sums
 
     def of_archive(self, windows: Windows, offset: int) -> Reports:
@@ -87,22 +94,33 @@ class _Inspection:
     def of_script(self, site: Site, index: Index, catalog: Catalog, first: int) -> Reports:
         reader = EntryReader(site, self._decoder, True, CachePolicy.NOTHING)
         labels = Labels(index, self._decoder)
-        found: list[Finding] = []
-        since, last_end = time.monotonic(), None
-        for row, entry in enumerate(self._entries(reader, catalog, first), first):
+        last_end = None
+
+        def finding_of(row: int, entry: Entry | KioError) -> Finding:
+            nonlocal last_end
             key, line = catalog.columns.keys[row], catalog.columns.lines.item(row)
             if isinstance(entry, KioError):
-                found.append(Finding(key, line, entry))
-            else:
-                windows, offset = entry.windows, catalog.columns.offsets.item(row)
+                return Finding(key, line, entry)
+            windows, offset = entry.windows, catalog.columns.offsets.item(row)
+            try:
                 label = own_label(windows, offset, key) if windows and offset > 0 else b""
                 summed = summed_bytes(site, catalog, row, label, entry) if self._sums else None
                 finding = examined(key, line, entry.value, summed)
-                # A label that begins where the last object ended is beyond doubt.
-                if windows and offset > 0 and not (label and last_end == (windows, offset - len(label))):
+            except StoreError:
+                raise
+            except StorageError as error:  # the label, or the rest of the file, lies in a bad block
+                return Finding(key, line, catalog.located(error, row))
+            # A label that begins where the last object ended is beyond doubt.
+            if windows and offset > 0 and not (label and last_end == (windows, offset - len(label))):
+                with suppress_file_errors():  # damage elsewhere in the archive is not this entry's fault
                     finding = finding._replace(other_key=labels.other_key(catalog, row, windows))
-                found.append(finding)
-                last_end = windows, offset + entry.length
+            last_end = windows, offset + entry.length
+            return finding
+
+        found: list[Finding] = []
+        since = time.monotonic()
+        for row, entry in enumerate(self._entries(reader, catalog, first), first):
+            found.append(finding_of(row, entry))
             if (
                 len(found) == _MOST_FINDINGS
                 or row + 1 == len(catalog)

@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 
+import kio_client as kio
 from kio_client.core.backend import TableRef
 from kio_client.tables.routing import route_tables
 from kio_client.wire.channels import Channel, Lost
+from kio_server.engine.storage.checked_source import BLOCK_BYTES
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.table_cache import TableCache
 from kio_server.engine.verify.inspection import inspect
 from tests.support.archives import matrices, matrix_header, write_table
 from tests.support.calls import in_a_call
+from tests.support.indexes import flip_bit, index, offset_in
 
 
 @pytest.mark.parametrize("name", ["x.*.ark", "x.*.scp", "x.*.gz"])
@@ -34,6 +37,19 @@ def test_an_inspection_goes_on_from_any_cursor(name):
     assert len(flat(stages)) == 1200 and len(stages) >= 6
     for done, findings in enumerate(stages, 1):
         assert flat(inspect(table, True, findings.cursor)) == flat(stages[done:])
+
+
+def test_a_rotten_block_does_not_end_the_inspection():
+    lines = write_table("x.ark", matrices(600), "x.scp")
+    index("x.scp")
+    flip_bit("x.ark", BLOCK_BYTES + 100)
+    [(backend, ref)] = route_tables("x.scp", "", None)
+    found = [entry for findings in backend.inspect(ref, True) for entry in findings.entries]
+    for line, entry in zip(lines, found, strict=True):
+        if BLOCK_BYTES <= offset_in(line) < 2 * BLOCK_BYTES:
+            assert isinstance(entry.error, kio.StorageError)
+        elif not BLOCK_BYTES - 100 < offset_in(line) < 2 * BLOCK_BYTES + 100:
+            assert entry.error is None
 
 
 @pytest.mark.parametrize("place", ["remote"], indirect=True)

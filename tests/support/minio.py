@@ -31,8 +31,8 @@ class HttpProxy(ThreadingHTTPServer):
         self.reset()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def reset(self, delay=0.0, throttled=0, only="", status=503):
-        self.status = status
+    def reset(self, delay=0.0, throttled=0, only="", status=503, body=_SLOW_DOWN):
+        self.status, self.body = status, body
         self.delay, self.throttled, self.only = delay, throttled, only
         self.requests, self.most_open, self.sent = [], 0, 0
 
@@ -54,7 +54,7 @@ class _Forwarder(BaseHTTPRequestHandler):
             refused = proxy.throttled > 0 and proxy.only in self.path
             proxy.throttled -= refused
         time.sleep(proxy.delay)
-        status, headers, body = proxy.status, [("Content-Length", len(_SLOW_DOWN))], _SLOW_DOWN
+        status, headers, body = proxy.status, [("Content-Length", len(proxy.body))], proxy.body
         if not refused:
             with closing(http.client.HTTPConnection("127.0.0.1", proxy.target)) as connection:
                 connection.request(self.command, self.path, content, dict(self.headers))

@@ -47,7 +47,7 @@ class StoredObject(Source):
 
     def __init__(self, name: str, path: bytes) -> None:
         self.name, self.path = name, path
-        self.bucket, self._key = split(path)
+        self.bucket, _ = split(path)
         found = _head(name, path)
         if not found["e_tag"]:
             raise StoreError(f"{name}: the object store gives no ETag, so a change could not be noticed")
@@ -84,8 +84,8 @@ class StoredObject(Source):
 
     def _get(self, span: tuple[int, int]) -> bytes:
         try:
-            with _store(self.name, self.bucket) as store:
-                reply = store.get(self._key, options={"range": span, "if_match": self._etag})
+            with _request(self.name, self.path) as (store, key):
+                reply = store.get(key, options={"range": span, "if_match": self._etag})
                 self._confirm(reply.meta)  # in case the store ignores If-Match
                 data = reply.bytes().to_bytes()
         except MissingFileError:
@@ -111,8 +111,7 @@ def status(name: str, path: bytes) -> Status:
     try:
         found = _head(name, path)
     except MissingFileError:
-        bucket, key = split(path)
-        with _store(name, bucket) as store:
+        with _request(name, path) as (store, key):
             if next(iter(store.list(key, chunk_size=1)), None):
                 return _FOLDER
         raise
@@ -121,8 +120,7 @@ def status(name: str, path: bytes) -> Status:
 
 def listing(name: str, path: bytes) -> dict[str, Status]:
     """What lies directly under a prefix, from all pages of the store's answer."""
-    bucket, key = split(path)
-    with _store(name, bucket) as store:
+    with _request(name, path) as (store, key):
         found = store.list_with_delimiter(key)
     paths = dict.fromkeys(found["common_prefixes"], _FOLDER)
     paths |= {each["path"]: Status(False, each["size"], each["e_tag"]) for each in found["objects"]}
@@ -132,8 +130,7 @@ def listing(name: str, path: bytes) -> dict[str, Status]:
 
 def put(path: bytes, content: bytes) -> None:
     """The object appears whole or not at all."""
-    bucket, key = split(path)
-    with _store(to_text(path), bucket) as store:
+    with _request(to_text(path), path) as (store, key):
         store.put(key, content)
 
 
@@ -150,9 +147,8 @@ def require_readable(prefixes: Sequence[bytes]) -> None:
 
 
 def _head(name: str, path: bytes) -> ObjectMeta:
-    bucket, key = split(path)
-    with _store(name, bucket) as store:
-        if not key or _NO_KEY.search(key):
+    with _request(name, path) as (store, key):
+        if not key:
             raise FileNotFoundError
         return store.head(key)
 
@@ -171,22 +167,33 @@ def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int, list[int]]]:
 
 
 @contextmanager
-def _store(name: str, bucket: str) -> Iterator[S3Store]:
-    """Turns obstore's errors into kio's. Their text is dropped, since it may quote a key or a signature."""
-    from obstore.exceptions import BaseError, PermissionDeniedError, PreconditionError, UnauthenticatedError
+def _request(name: str, path: bytes) -> Iterator[tuple[S3Store, str]]:
+    """Gives the path's store and key, and turns obstore's errors into kio's.
 
+    Their text is dropped, since it may quote a credential or a signature.
+    """
+    from obstore import exceptions
+
+    bucket, key = split(path)
     try:
-        yield _client(bucket)
+        if _NO_KEY.search(key):
+            raise FileNotFoundError
+        yield _client(bucket), key
     except KioError:
         raise
-    except (FileNotFoundError, PreconditionError, UnicodeEncodeError):
+    except (FileNotFoundError, exceptions.PreconditionError):
         raise MissingFileError(f"{name}: no such object") from None
-    except (PermissionDeniedError, UnauthenticatedError):
+    except exceptions.InvalidPathError:
+        raise StoreError(
+            f"{name or '.'} cannot be listed: a key under it has `//`, `/./`, `/../` or a control character. "
+            "Rename or remove that object"
+        ) from None
+    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
         raise StoreError(
             f"{name}: the object store denies access. Check the server's AWS_* variables, "
             "and that they allow s3:GetObject and s3:ListBucket"
         ) from None
-    except (BaseError, OSError, ValueError) as error:
+    except (exceptions.BaseError, OSError, ValueError) as error:
         if "<Code>NoSuchBucket<" in str(error):
             raise MissingFileError(f"{name}: no such bucket") from None
         raise StoreError(f"{name}: {_cause(str(error))}") from None

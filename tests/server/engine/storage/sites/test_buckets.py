@@ -137,6 +137,23 @@ def test_a_name_is_its_key(s3, site, name):
     assert [each.name for each in site.browse("d")] == [name.partition("/")[0]]
 
 
+@pytest.mark.parametrize("name", ["a\tb", "a\x01/b", "\udcff"])
+def test_a_name_that_can_be_no_key_is_missing(s3, site, name):
+    for request in (site.status, site.browse, lambda name: site.glob(f"{name}/*")):
+        with pytest.raises(kio.MissingFileError):
+            request(name)
+
+
+def test_a_key_that_cannot_be_listed_is_given_as_the_cause(s3, site):
+    """S3 stores such a key, but MinIO does not, so the proxy answers for it."""
+    entry = "<Key>d//x</Key><Size>1</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified>"
+    body = f"<ListBucketResult><Contents>{entry}</Contents></ListBucketResult>".encode()
+    s3.proxy.reset(throttled=2, only="list-type", status=200, body=body)
+    for request in (site.status, lambda name: site.glob(f"{name}/*")):
+        with pytest.raises(kio.StorageError, match=r"cannot be listed: a key under it has `//`"):
+            request("d")
+
+
 def test_throttling_is_retried(s3, table):
     s3.proxy.reset(throttled=5, only="x.ark")
     assert_same(kio.read("x.scp"), TABLE)
@@ -150,6 +167,15 @@ def test_a_failing_store_is_never_taken_for_a_missing_file(s3, table, monkeypatc
     with pytest.raises(kio.StorageError, match="answered 503") as caught:
         list(kio.read("scp,p:x.scp"))
     assert KEY not in str(caught.value)
+
+
+def test_a_failing_store_is_never_taken_for_an_unknown_kind(s3, table, monkeypatch):
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 0.05)
+    opened = open_table("x.scp", "", None)
+    buckets._client.cache_clear()
+    s3.proxy.reset(throttled=1000)
+    with pytest.raises(kio.StorageError, match="answered 503"):
+        opened.index().kind()
 
 
 def test_no_error_quotes_a_credential(s3, site, table, monkeypatch):

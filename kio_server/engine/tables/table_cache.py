@@ -82,7 +82,11 @@ class TableCache:
             return bool(version and table.stored) or table.is_current()
 
         def make() -> PinnedTable:
-            return PinnedTable(site, ref, self._pipe_cache, index_file(), partial(self._tables.weigh, key))
+            table = PinnedTable(site, ref, self._pipe_cache, index_file(), partial(self._tables.weigh, key))
+            if not indexed:
+                # Files pinned by a read, or by an attempt that failed halfway, would give another version.
+                _ = table.version
+            return table
 
         key = (site.scope, ref, indexed)
         return self._tables.get(key, make, usable)

@@ -15,11 +15,11 @@ from contextlib import suppress
 
 from kio_client.core.backend import FileInfo
 from kio_client.core.batch import Batch
-from kio_client.core.errors import AccessError, KioError, MissingFileError, from_os_error
+from kio_client.core.errors import AccessError, MissingFileError, from_os_error
 from kio_server.engine.limits import Limits
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sites.object_names import is_object
-from kio_server.engine.storage.sources import Input, Source, Status, StoreError, Stream
+from kio_server.engine.storage.sources import Input, Source, Status, Stream, suppress_file_errors
 
 _WILDCARD = re.compile(r"[*?[]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]*://")
@@ -88,27 +88,31 @@ class Site(ABC):
         return sorted(self._glob(pattern), key=_numeric_order)
 
     def browse(self, path: str) -> list[FileInfo]:
+        """A link that leads where it may not is left out.
+
+        One that dangles is listed as an empty file, so that a data dir's `segments` cannot go missing unseen.
+        """
         folder, found = "", self._glob(path)
         if list(found) == [path] and self.status(path).is_folder:
             folder = path
             found = {name: status for name, status in self._list(path).items() if not name.startswith(".")}
         files = []
         for name in sorted(found, key=_numeric_order):
-            # A link that dangles, or leads where it may not, is left out.
-            with suppress(MissingFileError, AccessError):
+            try:
                 is_folder, size, _ = found[name] or self.status(posixpath.join(folder, name))
-                files.append(FileInfo(name, is_folder, 0 if is_folder else size))
+            except MissingFileError:
+                is_folder, size = False, 0
+            except AccessError:
+                continue
+            files.append(FileInfo(name, is_folder, 0 if is_folder else size))
         return files
 
     def exists(self, path: str, script: Input | None = None) -> bool:
         """Whether the path is allowed and leads to something."""
-        try:
+        with suppress_file_errors():
             self.status(path, script)
-        except StoreError:
-            raise
-        except KioError:
-            return False
-        return True
+            return True
+        return False
 
     def _glob(self, pattern: str) -> dict[str, Status | None]:
         if not _WILDCARD.search(pattern) or self.exists(pattern):

@@ -62,3 +62,13 @@ class Encoder:
         key = batch.keys[sizes.index(largest := max(sizes))]
         self._limits.enforce("max_entry_bytes", largest, f"the entry {quoted(key)}" if key else "the object")
         return sizes
+
+
+def script_lines(keys: Sequence[bytes], sizes: Sequence[int], ark: bytes, offset: int) -> tuple[bytes, int]:
+    """The script's lines for entries that are written to `ark` at `offset`, and the offset after them."""
+    lines = []
+    for key, size in zip(keys, sizes, strict=True):
+        offset += len(key) + 1
+        lines.append(b"%s %s:%d\n" % (key, ark, offset))
+        offset += size
+    return b"".join(lines), offset

@@ -23,7 +23,7 @@ from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.index_builder import build_index
 from kio_server.engine.tables.stored_index import index_path
 from kio_server.engine.writers.claims import sync
-from kio_server.engine.writers.encoder import Encoder
+from kio_server.engine.writers.encoder import Encoder, script_lines
 from kio_server.engine.writers.layouts import Layout
 from kio_server.engine.writers.outputs import write_all
 from kio_server.engine.writers.staged_folder import StagedFolder
@@ -76,12 +76,9 @@ class _ShardedScript:
         write_all(self._archive.number, pieces)
         for piece in pieces:
             self._hash.update(piece)
-        name, lines = to_bytes(self._archive_name(self._archives, _HASH_MARK.decode())), []
-        for key, size in zip(batch.keys, sizes, strict=True):
-            self._offset += len(key) + 1
-            lines.append(b"%s %s:%d\n" % (key, name, self._offset))
-            self._offset += size
-        write_all(self._draft.number, [b"".join(lines)])
+        name = to_bytes(self._archive_name(self._archives, _HASH_MARK.decode()))
+        lines, self._offset = script_lines(batch.keys, sizes, name, self._offset)
+        write_all(self._draft.number, [lines])
 
     def finish(self) -> None:
         self._end_archive()

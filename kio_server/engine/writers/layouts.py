@@ -12,7 +12,7 @@ from kio_client.core.keys import to_bytes
 from kio_server.engine.storage.filenames import parse_output
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.writers import pairs
-from kio_server.engine.writers.encoder import Encoder
+from kio_server.engine.writers.encoder import Encoder, script_lines
 from kio_server.engine.writers.staged import StagedFile
 from kio_server.engine.writers.wxfilenames import open_output
 
@@ -86,16 +86,11 @@ class ArchiveWithScript(_OneOutput):
     def write(self, batch: Batch) -> None:
         pieces, sizes = self._encoder.entries(batch)
         self._output.write(pieces)
-        name, offset, lines = self._name, self._offset, []
-        for key, size in zip(batch.keys, sizes, strict=True):
-            offset += len(key) + 1
-            lines.append(b"%s %s:%d\n" % (key, name, offset))
-            offset += size
-        self._offset = offset
+        lines, self._offset = script_lines(batch.keys, sizes, self._name, self._offset)
         if isinstance(self._script, StagedFile):
-            self._script.write([b"".join(lines)])
+            self._script.write([lines])
         else:
-            self._held.append(b"".join(lines))
+            self._held.append(lines)
 
     def publish(self, final: bool) -> None:
         self._output.seal()

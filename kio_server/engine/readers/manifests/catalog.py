@@ -225,6 +225,6 @@ class ManifestCatalog(ScriptCatalog):
         return Batch("wave", keys, [Encoding.BYTES] * len(keys), lengths.tolist(), rates.tolist(), [*records])
 
     def _member(self, row: int) -> list[int]:
-        return list(
-            self._members[bisect_left(self._member_sources, self.columns.source_ids.item(row))].tolist()
-        )
+        """The number of its tar, its start and its size."""
+        number = bisect_left(self._member_sources, self.columns.source_ids.item(row))
+        return list(self._members[number].tolist())

@@ -50,7 +50,7 @@ class CorpusReader:
             raise UsageError("a corpus is read from whole regular files, and not from a pipe or a device")
         self._numbers = {source.name: number for number, source in enumerate(self.own)}
         self._stored_tars = stored.tars if stored else {}
-        self._walked: dict[int | bytes, Tar] | None = None
+        self._walked: dict[int | bytes, TarContents] | None = None
         self.is_as_stored = stored is not None and stored.format == view.format and not view.member
         """Whether the entries are those that the stored index was made from."""
         self._catalogs: list[ManifestCatalog] = []
@@ -95,7 +95,7 @@ class CorpusReader:
         self._walked = {}
 
     def stored(self) -> StoredCorpus:
-        tars = {key: msgspec.msgpack.encode(tar.contents) for key, tar in (self._walked or {}).items()}
+        tars = {key: msgspec.msgpack.encode(each) for key, each in (self._walked or {}).items()}
         return StoredCorpus(1, self._view.format, tars)
 
     def listing(self, repeats: Mapping[int, KioError], done: int) -> Iterator[tuple[Batch, int]]:
@@ -132,7 +132,7 @@ class CorpusReader:
             )
         tar = Tar(source, self._limits, stored)
         if self._walked is not None:
-            self._walked[key] = tar
+            self._walked[key] = tar.contents  # not the Tar, which holds what it has read ahead
         return tar
 
 

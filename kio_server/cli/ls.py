@@ -17,7 +17,7 @@ from kio_server.cli.saving.file_lists import needed_files
 
 @click.command()
 @click.argument("url")
-@click.option("--shapes", is_flag=True, help="With an rspecifier: give each value's shape too.")
+@click.option("--shapes", is_flag=True, help="List the keys of a table, each with its value's shape.")
 @click.option("--keys", is_flag=True, help="List the utterances of a manifest, a Shar folder or tars.")
 @click.option("--files", is_flag=True, help="List the files that a table or a corpus needs, for rsync.")
 @terminal.kind_option
@@ -35,7 +35,7 @@ def ls(url: str, shapes: bool, keys: bool, files: bool, kind: str | None, format
             url, kind = spec, kind or "wave"
         elif keys and not names_table(url):
             raise UsageError(f"{url} is a folder, but no Shar folder. For a data dir, name a table of it")
-    if not (keys or is_specifier(url)):
+    if not (is_specifier(url) or ((keys or shapes) and names_table(url))):
         for name, folder, size in browse(url, None):
             terminal.show(f"{'':>9}  {name}/" if folder else f"{terminal.size(size):>9}  {name}")
         return

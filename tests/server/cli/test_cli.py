@@ -113,7 +113,8 @@ def test_info_and_ls(recipe):
     assert json.loads(succeeds("info", url, "--json")).items() >= facts.items()
     assert b"955 (108 to 348 an entry)" in succeeds("info", url)
     assert succeeds("ls", recipe.url).split() == b"data/ 79.8 kB feats.ark out/".split()
-    assert succeeds("ls", f"scp:{url}", "--shapes").startswith(b"cards-000 108 80\n")
+    for table in (url, f"scp:{url}"):
+        assert succeeds("ls", table, "--shapes").startswith(b"cards-000 108 80\n")
 
 
 def test_info_of_scalars_from_a_pipe_has_no_frames_and_no_size():

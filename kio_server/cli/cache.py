@@ -30,8 +30,8 @@ def cache(folder: Path, clear: bool) -> None:
                 remove(table.path)
             else:
                 terminal.show(_line(table))
-    count, size = len(tables), terminal.size(sum(table.size for table in tables))
-    terminal.show(f"{'removed ' * clear}{count:,} table{'s' * (count != 1)}, {size}")
+    count, size = terminal.counted(len(tables), "table", "tables"), sum(table.size for table in tables)
+    terminal.show(f"{'removed ' if clear else ''}{count}, {terminal.size(size)}")
 
 
 def _line(table: TableFolder) -> str:

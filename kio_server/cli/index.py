@@ -19,7 +19,7 @@ from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_client.corpora.fields import SCRIPT_KINDS
 from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, settings, terminal
-from kio_server.cli.verify.data_dirs import tables_in
+from kio_server.cli.verify.data_dir_tables import tables_in
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites import buckets
 from kio_server.engine.storage.sites.base import Site

@@ -76,6 +76,10 @@ def progress(what: str, total: int | None = None) -> tqdm[NoReturn]:
     return tqdm(desc=what, total=total, unit=" entries", leave=False, disable=None)
 
 
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 1000:

@@ -11,7 +11,7 @@ from kio_client.core.keys import to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, terminal
-from kio_server.cli.verify.data_dirs import tables_in
+from kio_server.cli.verify.data_dir_tables import tables_in
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.local import LocalSite

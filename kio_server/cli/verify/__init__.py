@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import TextIO
 
 import click
@@ -16,6 +15,7 @@ from kio_client.core.errors import UsageError
 from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_server.cli import corpora, terminal
 from kio_server.cli.verify import data_dirs, manifests
+from kio_server.cli.verify.data_dir_tables import tables_in
 from kio_server.cli.verify.problems import Defect, Defects
 from kio_server.cli.verify.sums import (
     SINGLE_TABLE,
@@ -51,22 +51,19 @@ def verify(
     if write_sums:
         check_replaceable(write_sums, sums)
     recorded = read_sums(sums, is_dir) if sums else None
-    refusals: Callable[[], Defects] | None
     if is_dir:
-        tables = data_dirs.tables_in(target)
-        refusals = partial(data_dirs.refusals, target, {table.name: table for table in tables})
+        tables = tables_in(target)
+        of_dataset = data_dirs.dataset_problems(target, [table.name for table in tables])
     elif corpus:
-        tables, refusals = (
-            [TableCheck(target, corpus, kind or "wave")],
-            partial(manifests.refusals, target, format),
-        )
+        tables = [TableCheck(target, corpus, kind or "wave")]
+        of_dataset = manifests.dataset_problems(target, format)
     else:
-        tables, refusals = [TableCheck(target, target, kind or "")], None
+        tables, of_dataset = [TableCheck(target, target, kind or "")], iter(())
 
     stream = sys.stderr if write_sums == "-" else sys.stdout
     problems = []
     with writing_sums(write_sums) if write_sums else nullcontext() as writer:
-        for problem in _problems(_checks(target if is_dir else None, tables, recorded, writer), refusals):
+        for problem in _problems(_checks(target if is_dir else None, tables, recorded, writer), of_dataset):
             problems.append(problem)
             if not as_json:
                 with tqdm.external_write_mode():
@@ -76,14 +73,14 @@ def verify(
     sys.exit(1 if problems else 0)
 
 
-def _problems(checks: Defects, refusals: Callable[[], Defects] | None) -> Defects:
+def _problems(checks: Defects, of_dataset: Defects) -> Defects:
     """`Dataset` is asked only if nothing else is wrong, since it would repeat the other problems."""
     sound = True
     for problem in checks:
         sound = False
         yield problem
-    if refusals and sound:
-        yield from refusals()
+    if sound:
+        yield from of_dataset
 
 
 def _checks(
@@ -126,9 +123,6 @@ def _print_json(tables: Sequence[TableCheck], problems: Sequence[Defect], stream
 
 
 def _print_summary(tables: Sequence[TableCheck], problems: Sequence[Defect], stream: TextIO) -> None:
-    def counted(count: int, one: str, many: str) -> str:
-        return f"{count:,} {one if count == 1 else many}"
-
-    verdict = counted(len(problems), "problem", "problems") if problems else "no problems"
-    entries = counted(sum(len(table.keys) for table in tables), "entry", "entries")
+    verdict = terminal.counted(len(problems), "problem", "problems") if problems else "no problems"
+    entries = terminal.counted(sum(len(table.keys) for table in tables), "entry", "entries")
     terminal.show(f"{verdict} in {entries} of {', '.join(table.name for table in tables)}", stream)

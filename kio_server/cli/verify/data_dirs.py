@@ -1,67 +1,26 @@
-"""The files of a Kaldi data dir, and the checks of one against another."""
+"""The checks of the files of a Kaldi data dir against each other."""
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.backend import KINDS_FILE, Batches, FileInfo, Segment
-from kio_client.core.errors import AccessError, DataError, MissingFileError, UsageError
+from kio_client.core.backend import Segment
+from kio_client.core.errors import DataError
 from kio_client.core.keys import is_utf8, quoted, to_text
-from kio_client.corpora.fields import SCRIPT_KINDS, kinds_in
 from kio_client.corpora.lengths import DURATION_SLACK
 from kio_client.corpora.segments import SegmentTable
-from kio_client.tables.routing import browse, read_batches
+from kio_client.tables.routing import read_batches
 from kio_client.training import Dataset
 from kio_server.cli.verify.problems import Defect, Defects
 from kio_server.cli.verify.table_checks import CHANNELS, KeyList, TableCheck
 from kio_server.engine import codecs
-from kio_server.engine.writers.folders import KALDI_LISTS
 
-_SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
 _SECONDS = re.compile(rb"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
-
-
-def tables_in(
-    folder: str,
-    list_files: Callable[[str], list[FileInfo]] = lambda path: browse(path, None),
-    read_tokens: Callable[[str], Batches] = lambda path: read_batches([f"ark:{path}"], "token", None),
-) -> list[TableCheck]:
-    """Raises MissingFileError if it has none, and UsageError if it is a file."""
-    files = list_files(folder)
-    names = {file.name for file in files if not file.folder}
-    folder = folder.rstrip("/")
-    for name in set(_USUAL) - names:
-        # A listing leaves out a link that a server would not follow.
-        try:
-            list_files(f"{folder}/{name}")
-        except AccessError:
-            names.add(name)
-        except MissingFileError:
-            if len(files) == 1 and posixpath.basename(files[0].name) == posixpath.basename(folder):
-                raise UsageError(f"{folder} is a file. To verify it, put ark: or scp: in front") from None
-    scripts = [name for name in sorted(names) if name.endswith(".scp")]
-    kinds = kinds_in(folder, read_tokens(f"{folder}/{KINDS_FILE}")) if KINDS_FILE in names else {}
-    kinds |= _SCRIPTS
-    tables = [
-        TableCheck(name, f"scp:{folder}/{name}", kinds.get(name, ""), has_segments="segments" in names)
-        for name in scripts
-    ]
-    # As lines of any tokens, so that a malformed line does not hide the ones after it.
-    tables += [
-        TableCheck(name, f"ark:{folder}/{name}", "token_vector")
-        for name in sorted(names)
-        if KALDI_LISTS.fullmatch(name)
-    ]
-    if not tables:
-        raise MissingFileError(f"{folder} is no data dir: it has none of {', '.join(_USUAL)}")
-    return tables
 
 
 def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
@@ -72,13 +31,9 @@ def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
     recordings, speakers = among(r"wav\.scp", r"reco2\w+"), among(r"cmvn\.scp", r"spk2\w+")
     waves = tables.get("wav.scp")
     if segments := tables.get("segments"):
-        named: dict[bytes, None] = {}
-        seconds = np.full(len(segments.keys), np.nan)
-        yield from _segments(segments, waves, named, seconds)
+        named, seconds = yield from _segments(segments, waves)
         yield from _durations(tables.get("utt2dur"), segments, seconds)
-        yield from _missing(
-            folder, "recording", [KeyList("segments", list(named), segments.whole), *recordings]
-        )
+        yield from _missing(folder, "recording", [named, *recordings])
     else:
         utterances += recordings
     if waves:
@@ -90,9 +45,8 @@ def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
     if text := tables.get("text"):
         yield from _encoding(text)
     if utt2spk := tables.get("utt2spk"):
-        numbers: dict[bytes, int] = {}
-        yield from _speakers(utt2spk, tables.get("spk2utt"), numbers)
-        speakers.insert(0, KeyList("utt2spk", list(numbers), utt2spk.whole))
+        named = yield from _speakers(utt2spk, tables.get("spk2utt"))
+        speakers.insert(0, named)
     yield from _missing(folder, "speaker", speakers)
     if feats := tables.get("feats.scp"):
         yield from _frames(feats, tables.get("utt2num_frames"), tables.get("vad.scp"))
@@ -100,12 +54,12 @@ def disagreements(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
             yield from _statistics(feats, cmvn)
 
 
-def refusals(folder: str, tables: Mapping[str, TableCheck]) -> Defects:
+def dataset_problems(folder: str, files: Sequence[str]) -> Defects:
     """Opens the data dir as a trainer would, so that `Dataset` has no rule that the check does not apply."""
-    lists = [name for name in ("text", "utt2spk") if name in tables]
+    lists = [name for name in ("text", "utt2spk") if name in files]
     messages = set()
     for signal in ("feats", "wav"):
-        if f"{signal}.scp" in tables:
+        if f"{signal}.scp" in files:
             try:
                 Dataset(folder, [signal, *lists])
             except DataError as error:
@@ -161,12 +115,11 @@ def _malformed(table: TableCheck, row: int, form: str, fields: list[bytes]) -> D
 
 
 def _segments(
-    segments: TableCheck,
-    waves: TableCheck | None,
-    recordings: dict[bytes, None],
-    seconds: NDArray[np.float64],
-) -> Defects:
-    """Also notes the recordings that are named, and the durations that the lines give."""
+    segments: TableCheck, waves: TableCheck | None
+) -> Generator[Defect, None, tuple[KeyList, NDArray[np.float64]]]:
+    """Returns the recordings that are named, and the duration that each line gives, or NaN."""
+    recordings: dict[bytes, None] = {}
+    seconds = np.full(len(segments.keys), np.nan)
     kept_channels = np.full(len(segments.keys), -1)
     for row, fields in _lines(segments):
         recordings.update(dict.fromkeys(fields[:1]))
@@ -188,6 +141,7 @@ def _segments(
             except DataError as error:
                 yield segments.problem("mismatch", row, str(error))
     yield from segments.outliers(kept_channels, CHANNELS)
+    return KeyList("segments", list(recordings), segments.whole), seconds
 
 
 def _durations(listed: TableCheck | None, source: TableCheck, seconds: NDArray[np.float64]) -> Defects:
@@ -203,16 +157,18 @@ def _durations(listed: TableCheck | None, source: TableCheck, seconds: NDArray[n
             yield listed.problem("mismatch", row, cause)
 
 
-def _speakers(utt2spk: TableCheck, spk2utt: TableCheck | None, numbers: dict[bytes, int]) -> Defects:
-    """Also gives each speaker that is named a number."""
+def _speakers(utt2spk: TableCheck, spk2utt: TableCheck | None) -> Generator[Defect, None, KeyList]:
+    """Returns the speakers that utt2spk names."""
+    numbers: dict[bytes, int] = {}
     speaker_of = np.full(len(utt2spk.keys), -1)
     for row, fields in _lines(utt2spk):
         if len(fields) == 1:
             speaker_of[row] = numbers.setdefault(fields[0], len(numbers))
         else:
             yield _malformed(utt2spk, row, "one speaker", fields)
+    speakers = KeyList("utt2spk", list(numbers), utt2spk.whole)
     if not (spk2utt and spk2utt.whole and utt2spk.whole):
-        return
+        return speakers
     listed = speaker_of < 0
     for row, utterances in _lines(spk2utt):
         speaker = numbers.get(spk2utt.keys[row])
@@ -225,6 +181,7 @@ def _speakers(utt2spk: TableCheck, spk2utt: TableCheck | None, numbers: dict[byt
                 listed[found] = True
     for row in np.flatnonzero(~listed[utt2spk.rows_of(utt2spk.keys)]).tolist():
         yield utt2spk.problem("mismatch", row, "spk2utt lists it under no speaker")
+    return speakers
 
 
 def _frames(feats: TableCheck, counts: TableCheck | None, vad: TableCheck | None) -> Defects:

@@ -36,7 +36,7 @@ def disagreements(table: TableCheck) -> Defects:
         first += len(batch)
 
 
-def refusals(path: str, format: str | None) -> Defects:
+def dataset_problems(path: str, format: str | None) -> Defects:
     """Opens the corpus as a trainer would."""
     try:
         Dataset(path, format=format)

@@ -44,7 +44,9 @@ def demo() -> None:
     command += ["--log-level", "warning"]
     # The user's own settings, such as a token file, are not meant for this server.
     environment = {
-        name: value for name, value in os.environ.items() if name == "KIO_KERNELS" or name[:4] != "KIO_"
+        name: value
+        for name, value in os.environ.items()
+        if name == "KIO_KERNELS" or not name.startswith("KIO_")
     }
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
         try:

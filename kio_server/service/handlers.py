@@ -52,7 +52,7 @@ def fetch(site: Site, tables: TableCache, request: pb.FetchRequest) -> Messages:
     site.limits.enforce("max_request_keys", count, f"a request for {count:,} keys")
     table = _table(site, tables, request.table, request.cursor)
     parts = [messages.part_from_wire(part) for part in request.parts]
-    detail = _DETAILS[request.detail] or _values_for(request)
+    detail = _values_for(request) if request.detail == pb.DETAIL_VALUES else _DETAILS[request.detail]
     entries = table.fetch(request.keys[:], parts, detail, request.skip_missing, request.cursor)
     yield from _as_asked(entries, request.plain)
 

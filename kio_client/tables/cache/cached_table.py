@@ -55,7 +55,7 @@ class CachedTable:
         self._table, self._cache, self._cut_rows = table, cache, cut_rows
         is_temporary = not covers_all(table.version)
         # kio's version decides which encodings the client asks for.
-        identity = (__version__, *ref, bytes(table.version), cache.opening if is_temporary else b"")
+        identity = (__version__, *ref, bytes(table.version), cache.dataset_id if is_temporary else b"")
         self._identity = hashlib.sha256(ascii(identity).encode()).digest()[:16]
         self._path = cache.root / folder_name(self._identity, is_temporary)
         self._label = to_bytes(f"{ref.container}:{ref.path}")

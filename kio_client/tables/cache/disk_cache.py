@@ -81,18 +81,20 @@ def _limit(size: int | str | None) -> int | None:
 class DiskCache:
     """Threads share it with no lock: a race costs one survey more, or one batch past the limit."""
 
-    def __init__(self, root: Path, limit: int | None, opening: bytes) -> None:
+    def __init__(self, root: Path, limit: int | None, dataset_id: bytes) -> None:
         self.root, self._limit = root, limit
-        self.opening = opening
+        self.dataset_id = dataset_id
         """Tells this Dataset and its copies in workers from every other."""
         self._index_hint, self._trouble = _SingleWarning(), _SingleWarning()
-        self._room = self._allowance = 0
+        self._room = 0
+        """The bytes that still fit, as last measured and less what this process has written since."""
+        self._bytes_until_survey = 0
         self._next_survey = -math.inf
-        self._refused = 1
+        self._refused_size = 1
         """The size of the last entry that did not fit."""
 
     def __reduce__(self) -> tuple[type[DiskCache], tuple[object, ...]]:
-        return DiskCache, (self.root, self._limit, self.opening)
+        return DiskCache, (self.root, self._limit, self.dataset_id)
 
     def prepare(self) -> None:
         """Checks the folder if it is there, and removes the temporary tables of jobs that were killed."""
@@ -108,7 +110,7 @@ class DiskCache:
 
     def has_room(self) -> bool:
         """Whether it is worth fetching a whole entry when only a part of it is needed."""
-        if self._measured_room(self._refused, evict=True) < self._refused:
+        if self._measured_room(self._refused_size, evict=True) < self._refused_size:
             self._note_full()
         return self._room > 0
 
@@ -119,9 +121,9 @@ class DiskCache:
             admitted.append(size <= room)
             if size <= room:
                 room -= size
-                self._allowance -= size
+                self._bytes_until_survey -= size
             else:
-                self._refused = size
+                self._refused_size = size
         self._room = room
         if evict and not all(admitted):
             self._note_full()
@@ -146,9 +148,9 @@ class DiskCache:
         self.warn("is full")
 
     def _measured_room(self, wanted: int, evict: bool) -> int:
-        if time.monotonic() >= self._next_survey or (self._room and wanted > self._allowance):
+        if time.monotonic() >= self._next_survey or (self._room and wanted > self._bytes_until_survey):
             self._room = max(self._survey(wanted if evict else 0), 0)
-            self._allowance = self._room // _SHARES
+            self._bytes_until_survey = self._room // _SHARES
             # A survey that could not evict must not hold up one that can.
             self._next_survey = time.monotonic() + _SURVEY_SECONDS if evict else -math.inf
         return self._room

@@ -91,12 +91,13 @@ def test_a_prefix_may_lie_in_also(guarded, links):
     refusal(lambda: list(kio.read(f"{guarded.url}/team/links/private/x.ark", options=guarded.guest)))
 
 
-def test_listings_leave_out_what_is_not_served(guarded, links):
+def test_listings_tell_nothing_of_what_is_not_served(guarded, links):
     def names(path, options):
         return [file.name for file in browse(f"{guarded.url}/{path}", options)]
 
-    assert names("team/links", guarded.reader) == ["also", "private"]
-    assert names("team/links", guarded.team) == []
+    every = ["also", "file", "folder", "gone", "loop", "private"]
+    for options, followed in ((guarded.reader, ["also", "private"]), (guarded.team, [])):
+        assert browse(f"{guarded.url}/team/links", options) == [(name, name in followed, 0) for name in every]
     assert not {"tokens", "server.key"} & {*names("", guarded.reader)}
     for path in ("", "private", "..", "team/links/folder"):
         refusal(lambda path=path: names(path, guarded.team))

@@ -44,7 +44,9 @@ def corpus_paths(site: Site, path: str) -> list[str]:
     """The manifests or the tars that the path names, and after any manifests the tars that go with them."""
     paths = [match for name in _without_braces(path) for match in site.glob(name)]
     if len(paths) == 1 and site.status(paths[0]).is_folder:
-        paths = _shar_manifests(site, paths[0])
+        paths = [posixpath.join(paths[0], file.name) for file in site.browse(paths[0])]
+        if not (paths := list(filter(lhotse.shar_tar, paths))):
+            raise MissingFileError(f"{path} is no Shar folder: it has no cuts.000000.jsonl.gz or the like")
     if len({is_tar(each) for each in paths}) > 1:
         raise UsageError(f"{path} matches both tars and other files. Name the manifests alone, or the tars")
     if is_tar(paths[0]):
@@ -91,14 +93,6 @@ def reader_of(file: CorpusFile) -> Reader:
         f"{name}, line {number}: this is not a JSON object with a Lhotse cut, with NeMo's audio_filepath, or "
         f"with WeNet's key and wav. If only this line is bad, pass {choices}"
     )
-
-
-def _shar_manifests(site: Site, folder: str) -> list[str]:
-    """They are found by a glob, since `browse` would leave out a link that may not be followed."""
-    with suppress(MissingFileError):
-        if paths := list(filter(lhotse.shar_tar, site.glob(posixpath.join(folder, "cuts.*")))):
-            return paths
-    raise MissingFileError(f"{folder} is no Shar folder: it has no cuts.000000.jsonl.gz or the like")
 
 
 def _first_line(manifest: Input, limits: Limits) -> tuple[int, bytes]:

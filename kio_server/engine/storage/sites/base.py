@@ -88,9 +88,9 @@ class Site(ABC):
         return sorted(self._glob(pattern), key=_numeric_order)
 
     def browse(self, path: str) -> list[FileInfo]:
-        """A link that leads where it may not is left out.
+        """A link that dangles, or leads where it may not, is listed as an empty file, and reading it raises.
 
-        One that dangles is listed as an empty file, so that a data dir's `segments` cannot go missing unseen.
+        If it were left out, a data dir with such a `segments` would give whole recordings.
         """
         folder, found = "", self._glob(path)
         if list(found) == [path] and self.status(path).is_folder:
@@ -100,10 +100,8 @@ class Site(ABC):
         for name in sorted(found, key=_numeric_order):
             try:
                 is_folder, size, _ = found[name] or self.status(posixpath.join(folder, name))
-            except MissingFileError:
+            except (MissingFileError, AccessError):
                 is_folder, size = False, 0
-            except AccessError:
-                continue
             files.append(FileInfo(name, is_folder, 0 if is_folder else size))
         return files
 

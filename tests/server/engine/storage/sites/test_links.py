@@ -35,3 +35,16 @@ def test_a_shar_folder_does_not_lose_a_shard_that_is_not_served(serve, tmp_path,
     shard.symlink_to(shutil.move(shard, tmp_path / "outside"))
     with pytest.raises(kio.AccessError, match=r"cuts\.000001.* --also"):
         kio.Dataset(f"{serve(tmp_path / 'shar').url}/.")
+
+
+def test_a_data_dir_whose_segments_are_not_served_does_not_give_whole_recordings(
+    serve, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    write_wave("data/r.wav", 8000)
+    write("data/wav.scp", "r r.wav")
+    write("segments", "u r 0 0.25")
+    Path("data/segments").symlink_to("../segments")
+    with pytest.raises(kio.AccessError, match=r"segments.* --also"):
+        kio.Dataset(f"{serve(tmp_path / 'data').url}/.")

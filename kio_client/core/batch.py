@@ -30,6 +30,11 @@ MESSAGE_BYTES = 2 * BATCH_BYTES
 FEW_KEYS = 256
 """The most keys in a lookup that tries the page cache first, which a server does on its event loop."""
 
+# glibc returns a freed block to the kernel unless it has seen a larger one freed before, and each batch
+# would then fault in page by page. This block is never touched, so it takes no memory. Unlike `mallopt`, it
+# leaves in force whatever settings the host program has chosen.
+np.empty(16 * BATCH_BYTES, np.uint8)
+
 
 class Encoding(IntEnum):
     NONE = 0

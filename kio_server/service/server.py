@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
+import gc
 import logging
 import resource
 import signal
@@ -125,6 +126,8 @@ def _grpc_server(setup: ServerSetup, handlers: list[grpc.GenericRpcHandler]) -> 
 def _tune_process() -> None:
     # A call takes the GIL many times, and would wait 5 ms for each behind a thread that builds an index.
     sys.setswitchinterval(0.0005)
+    # A batch of small entries has thousands of views, and by default every 700 would start a collection.
+    gc.set_threshold(20_000)
     with suppress(ValueError, OSError):  # each client is a descriptor, and 1,024 is a common soft limit
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -15,8 +15,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+import numpy as np
+
 from kio_client.core.errors import from_os_error
-from kio_server.engine.storage.read_buffer import buffer_for
 from kio_server.engine.storage.sources import GZIP_MAGIC, Source, Status
 
 # By way of libc, since conda's Python is built without os.RWF_NOWAIT.
@@ -58,7 +59,7 @@ class Descriptor:
 
     def read_cached(self, offset: int, size: int) -> memoryview:
         """As much as the page cache holds. Raises OSError where the file system cannot tell (NFS)."""
-        view = buffer_for(size)
+        view = np.empty(size, np.uint8).data  # a bytearray would be filled with zeros first
         place = _Iovec(ctypes.addressof(ctypes.c_char.from_buffer(view)), size)
         return view[: self._read_without_waiting(place, offset)]
 

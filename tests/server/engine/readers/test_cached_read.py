@@ -11,7 +11,6 @@ from kio_client.core.backend import Detail
 from kio_client.core.batch import MESSAGE_BYTES
 from kio_client.tables.routing import open_table
 from kio_client.wire.channels import Channel
-from kio_server.engine.storage import read_buffer
 from tests.support.archives import assert_same, matrices, write_table
 
 pytestmark = pytest.mark.usefixtures("compiled")  # a cached read takes only what a scan does
@@ -50,8 +49,7 @@ def test_an_answer_of_any_length_is_completed(place, count):
         assert_same(zip(keys, opened.get_many(keys), strict=True), {key: table[key] for key in keys})
 
 
-def test_reads_stay_small_after_a_large_entry(tmp_path, monkeypatch):
-    monkeypatch.setattr(read_buffer, "_free", [])  # The shared buffer is the same memory for every call.
+def test_reads_stay_small_after_a_large_entry(tmp_path):
     table = matrices(256, rows=400) | {"large": np.ones((4000, 80), np.float32)}
     (tmp_path / "x.scp").write_text("".join(write_table(tmp_path / "x.ark", table)[::-1]))
     opened, keys = warmed(str(tmp_path / "x.scp")), [key.encode() for key in table]

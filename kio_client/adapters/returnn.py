@@ -136,7 +136,8 @@ class _Sequences(MapDatasetBase):
         if tokens:
             return np.array(bytearray(to_bytes(" ".join(value))), np.uint8)
         if isinstance(value, WaveData):
-            return np.ascontiguousarray(value.data.numpy().T / 32768)
+            scale = self._source._schema.audio_scale("KioDataset", field)
+            return np.ascontiguousarray(value.data.numpy().T / scale)
         if isinstance(value, np.ndarray | np.generic | str | int | float):
             return np.asarray(value)
         raise UsageError(

@@ -61,7 +61,10 @@ class Schema:
 
     def audio_scale(self, stage: str, field: str | None = None) -> float:
         """The full scale of `field`, or of the main field. Raises UsageError if it is unknown."""
-        if scale := self.fields[field or self.audio_field(stage)].scale:
+        scales = {name: each.scale for name, each in self.fields.items() if each.kind == "wave"}
+        # Audio that a user's function adds is on the int16 scale, unless the function got audio that is not.
+        added = INT16_SCALE if all(scales.values()) else None
+        if scale := scales.get(field or self.audio_field(stage), added):
             return scale
         raise UsageError(
             f"{stage} cannot tell the scale of audio that went through unit_scale() and then map(). "

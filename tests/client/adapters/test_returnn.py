@@ -74,11 +74,30 @@ def test_labels_and_vocabularies(dataset, corpus, corpus_url):
         assert sequences[key]["words"].tolist() == [1, 2, 0][: len(corpus.text[key])]
 
 
-def test_audio_is_samples_by_channels_within_one(dataset, tmp_path):
+@pytest.mark.filterwarnings("ignore:the function given to map")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data,
+        lambda data: data.unit_scale(),
+        lambda data: data.map(lambda example: {"data": example["wav"]}),
+    ],
+)
+def test_audio_is_samples_by_channels_within_one(dataset, tmp_path, change):
     with kio.create(tmp_path / "wav.ark", kind="wave") as table:
         table["a"] = kio.WaveData(8000, [-32768, 0, 16384])
-    [sequence] = epoch_of(dataset(kio.Dataset({"wav": tmp_path / "wav.ark"}))).values()
+    [sequence] = epoch_of(dataset(change(kio.Dataset({"wav": tmp_path / "wav.ark"})))).values()
     np.testing.assert_array_equal(sequence["data"], np.float32([[-1], [0], [0.5]]), strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:the function given to map")
+@pytest.mark.parametrize("name", ["wav", "data"])
+def test_audio_of_an_unknown_scale_is_refused(dataset, tmp_path, name):
+    with kio.create(tmp_path / "wav.ark", kind="wave") as table:
+        table["a"] = kio.WaveData(8000, [-32768, 0, 16384])
+    data = kio.Dataset({"wav": tmp_path / "wav.ark"}).unit_scale()
+    with pytest.raises(kio.UsageError, match="cannot tell the scale"):
+        dataset(data.map(lambda example: {name: example["wav"]}))
 
 
 def test_an_empty_matrix_has_the_dimension_of_the_rest(dataset, tmp_path):

@@ -20,16 +20,21 @@ def in_utf8(table: FieldTable, encoding: str | None) -> FieldTable:
     """The table, with its words converted if it holds transcripts. With no `encoding` it only warns."""
     if table.kind != "token_vector":
         return table
+    sample, warn = _sample(table), logging.getLogger("kio").warning
     if encoding is None:
-        if not is_utf8(_sample(table)):
-            logging.getLogger("kio").warning(
+        if not is_utf8(sample):
+            warn(
                 "Dataset: %s is not UTF-8, so its words are garbled. Name its encoding, as in encoding='gbk'",
                 table.name,
             )
         return table
+    # Other encodings are hardly ever valid UTF-8 by chance, but UTF-8 is often valid in them.
+    if is_utf8(sample) and sample.decode() != sample.decode(encoding, "replace"):
+        warn("Dataset: %s seems to be UTF-8, so encoding=%r garbles its words", table.name, encoding)
     batches = map(table.fetch, chunks(np.arange(len(table.keys))))
     converted = MemoryTable(table.name, table.kind, (_converted(each, table, encoding) for each in batches))
     converted.content, converted.left_out = table.content, table.left_out
+    converted.content_hashes = table.content_hashes
     return converted
 
 

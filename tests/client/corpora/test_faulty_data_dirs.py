@@ -114,6 +114,13 @@ def test_a_bad_segment_is_dropped(folder, line):
 
 
 @both
+def test_segments_of_which_none_has_a_recording_are_reported(folder):
+    write("segments", *(f"{key} absent 0 -1" for key in KEYS))
+    with pytest.raises(kio.DataError, match=r"used.\n  3 whose recording is not in wav\.scp[^\n]*\nThat"):
+        kio.Dataset(folder, missing="drop")
+
+
+@both
 @pytest.mark.parametrize("bad", KEYS)
 def test_a_number_that_does_not_read_is_quoted_with_its_key(folder, bad):
     write("utt2dur", *(f"{key} {'0,25' if key == bad else '0.25'}" for key in KEYS))
@@ -133,6 +140,9 @@ def test_transcripts_in_another_encoding(place, folder, caplog, held):
     expected = [["你好", "世界"], ["天气", "很好"], ["谢谢"]]
     Path("text").write_bytes(text.encode())
     assert words() == expected and not caplog.text
+    assert words(encoding="utf8") == expected and not caplog.text
+    assert words(encoding="latin-1") != expected and "text seems to be UTF-8" in caplog.text
+    caplog.clear()
     Path("text").write_bytes(text.encode("gbk"))
     assert words(encoding="gbk") == expected and not caplog.text
     assert words() != expected and "text is not UTF-8" in caplog.text

@@ -71,6 +71,16 @@ def test_a_strict_resume_sees_a_change_outside_the_sample(place, segments):
         loader().load_state_dict(state)
 
 
+def test_a_state_holds_the_index_of_transcripts_that_were_converted(place):
+    make_data_dir(place.folder / "data")
+    index("ark:data/text", "--kind", "token_vector")
+    plain, converted = (
+        state_of(kio.Dataset({"text": f"ark:{place.path('data/text')}"}, encoding=each).batches(batch_size=2))
+        for each in (None, "gbk")
+    )
+    assert converted["data"]["indexes"] == plain["data"]["indexes"]
+
+
 def test_an_edited_text_is_refused_with_the_remedy_and_read_once_it_is_indexed_again(place):
     data = make_data_dir(place.folder / "data")
     (data.path / "ali.scp").unlink()  # its kind cannot be detected

@@ -24,6 +24,7 @@ from kio_client.training._chain import StageChain
 from kio_client.training._length_checks import probed_rates
 from kio_client.training._stages.base import Lengths
 from kio_client.training._stages.crop import warn_of_mixed_rates
+from kio_client.training._stages.frames import SelectVoiced
 from kio_client.training._stages.maps import Map
 
 Bounds = tuple[Any, Any]
@@ -31,18 +32,26 @@ Predicate = Callable[[dict[str, Any]], Any]
 
 _TOLERANCE = 1e-9
 """In seconds, so that floating point keeps an utterance that lies exactly on a bound."""
-_CALLER_OF_FILTER = 4
-"""The `stacklevel` of a warning."""
 
 
 def filtered_rows(
     chain: StageChain, lengths: Lengths, frames: Bounds, seconds: Bounds, where: Predicate | None
 ) -> Indices:
-    if frames[0] or frames[1] is not None:
-        _warn_if_audio_was_mapped(chain)
-        if _counts_mixed_rates(chain, lengths):
-            declared = "filter(min_seconds=..., max_seconds=...)"
-            warn_of_mixed_rates("filter by frames", declared, _CALLER_OF_FILTER)
+    by_frames, by_seconds = (least or most not in (None, np.inf) for least, most in (frames, seconds))
+    if (by_frames or by_seconds) and any(isinstance(stage, SelectVoiced) for stage in chain.stages):
+        warnings.warn(
+            "filter counts the frames before select_voiced, the unvoiced ones too. To count only the voiced "
+            "ones, save() the dataset and filter what was saved. If all are meant, filter first",
+            stacklevel=3,
+        )
+    if by_frames and _counts_mapped_audio(chain):
+        warnings.warn(
+            "min_frames and max_frames count the samples of the audio before map(). If the function makes "
+            "frames, declare that with map(..., frame_shift=SECONDS). If not, filter before it",
+            stacklevel=3,
+        )
+    if by_frames and _counts_mixed_rates(chain, lengths):
+        warn_of_mixed_rates("filter by frames", "filter(min_seconds=..., max_seconds=...)", stacklevel=4)
     rows = lengths.rows[_within(lengths, chain.schema.main, frames, seconds)]
     return rows if where is None else _accepted(chain.corpus, rows, where)
 
@@ -90,16 +99,11 @@ def _counts_mixed_rates(chain: StageChain, lengths: Lengths) -> bool:
     return len(rates) > 1
 
 
-def _warn_if_audio_was_mapped(chain: StageChain) -> None:
+def _counts_mapped_audio(chain: StageChain) -> bool:
     """A filter reads no audio, so it cannot see what a function makes of it."""
     schemas = [
         stage.schema
         for stage in chain.stages
         if isinstance(stage, Map) and stage.schema.main and stage.field in (None, stage.schema.main)
     ]
-    if not chain.schema.computed and any(each.fields[each.main].kind == "wave" for each in schemas):
-        warnings.warn(
-            "min_frames and max_frames count the samples of the audio before map(). If the function makes "
-            "frames, declare that with map(..., frame_shift=SECONDS). If not, filter before it",
-            stacklevel=_CALLER_OF_FILTER,
-        )
+    return not chain.schema.computed and any(each.fields[each.main].kind == "wave" for each in schemas)

@@ -231,6 +231,14 @@ def test_subset_and_filter(train):
         data.subset([0, train.keys[0]])
 
 
+@pytest.mark.parametrize("bound", [{"min_frames": 50}, {"min_seconds": 0.5}])
+def test_a_filter_after_select_voiced_warns_that_it_counts_all_frames(train, bound):
+    data = kio.Dataset(train.path)
+    with pytest.warns(UserWarning, match="counts the frames before select_voiced") as caught:
+        assert data.select_voiced().filter(**bound).keys() == data.filter(**bound).keys()
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_split(root):
     folder = make_data_dir(root / "many", [10] * 100, speakers=10)
     data = kio.Dataset(folder.path, ["feats"])

@@ -92,8 +92,10 @@ class RankCheck:
             self._compare()
 
     def _compare(self) -> None:
-        if self._settled or (distributed := _process_group()) is None:
+        if self._settled or not (distributed := process_group()):
             return
+        if sys.modules["torch.utils.data"].get_worker_info():
+            return  # A DataLoader's worker must leave its parent's store alone.
         rank = distributed.get_rank()
         log = self._exchange(distributed.distributed_c10d._get_default_store(), rank)
         agreeing = {entry.rank for entry in log if entry.agrees_with(self._own)}
@@ -142,9 +144,8 @@ def _with_sorted_hosts(name: str) -> str:
     return _HOSTS.sub(lambda hosts: "+".join(sorted(hosts[0].split("+"))), name)
 
 
-def _process_group() -> Any:
-    """torch.distributed if it is initialized. A DataLoader's worker must leave its parent's store alone."""
+def process_group() -> Any:
+    """torch.distributed if it is initialized, and otherwise None."""
     distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return None if sys.modules["torch.utils.data"].get_worker_info() else distributed
-    return None
+    is_initialized = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed if is_initialized else None

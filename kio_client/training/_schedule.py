@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 from collections import Counter
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from kio_client.core.arguments import whole
 from kio_client.core.errors import UsageError
 from kio_client.training._planning.planner import EpochPlan, Picks, Planner
-from kio_client.training._rank_check import END_KEYS, RankCheck
+from kio_client.training._rank_check import END_KEYS, RankCheck, process_group
 
 STATE_VERSION = 1
 
@@ -49,6 +48,8 @@ class Schedule:
         chain, rows = planner.members[0]
         self._end_keys = chain.corpus.keys.take(np.concatenate([rows[:END_KEYS], rows[-END_KEYS:]]))
         self.assign(*_rank_and_world_size(rank, world_size))
+        self.assumes_one_rank = world_size is None and self.world_size == 1
+        """Whether it takes all the data only because it has heard of no other ranks."""
 
     def assign(self, rank: int, world_size: int) -> None:
         """Chooses whose share the next pass is. The position is kept, since it depends on no world size."""
@@ -67,6 +68,11 @@ class Schedule:
 
     def begin(self) -> Pass:
         """A pass from the start of the epoch, or from a loaded state that no pass has moved on from."""
+        if self.assumes_one_rank and (distributed := process_group()) and distributed.get_world_size() > 1:
+            logging.getLogger("kio").warning(
+                "this loader was made before init_process_group, so each rank reads all the data. Call "
+                "batches() after that, or give it rank and world_size, or world_size=1 if this is meant"
+            )
         self._rank_check.at_start()
         self._seek(self.epoch, self._start if self._resuming else 0)
         planned = self._plan()
@@ -159,8 +165,7 @@ class Pass:
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """As given, or else as torchrun or an initialized torch.distributed has them."""
     launched_rank, launched_size = 0, 1
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := process_group():
         launched_rank, launched_size = distributed.get_rank(), distributed.get_world_size()
     elif None in (rank, world_size) and "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         try:

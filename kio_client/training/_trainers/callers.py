@@ -33,5 +33,6 @@ def take_rank(schedule: Schedule, rank: int, world_size: int, advice: str = "Lea
             f"this process is rank {rank} of {world_size}, but batches() got rank={given_rank} and "
             f"world_size={given_size}. {advice}"
         )
+    schedule.assumes_one_rank = False
     if (schedule.rank, schedule.world_size) != (rank, world_size):
         schedule.assign(rank, world_size)

@@ -14,12 +14,15 @@ from tests.support.servers import free_port
 pytestmark = pytest.mark.heavy
 
 JOB = """
-import itertools, json, logging, sys
+import itertools, json, logging, os, sys
 import torch.distributed as dist
 import kio_client as kio
 
 replicas, folder = sys.argv[1:3], sys.argv[3]
-dist.init_process_group("gloo")
+world_size = os.environ.pop("WORLD_SIZE")  # as in a job that torchrun did not start
+whole = kio.Dataset({"feats": f"{folder}/first/train.ark"})
+early, early_and_alone = whole.batches(batch_size=2), whole.batches(batch_size=2, world_size=1)
+dist.init_process_group("gloo", rank=int(os.environ["RANK"]), world_size=int(world_size))
 rank, seeds, outcomes, warnings = dist.get_rank(), itertools.count(), {}, []
 logging.getLogger("kio").addFilter(lambda record: warnings.append(record.getMessage()))
 
@@ -87,6 +90,8 @@ CASES = {
     "made in different order": made_in_different_order,
     "used in different order": used_in_different_order,
     "on one rank only": on_one_rank_only,
+    "made too early": lambda: in_step(early),
+    "made early for one rank": lambda: in_step(early_and_alone),
 }
 for (name, case), seed in zip(CASES.items(), seeds):
     warnings.clear()
@@ -94,7 +99,7 @@ for (name, case), seed in zip(CASES.items(), seeds):
         error = case()
     except kio.DataError as raised:
         error = str(raised)
-    outcomes[name] = error, [each for each in warnings if each.startswith("rank")]
+    outcomes[name] = error, [each for each in warnings if each.startswith(("rank", "this loader"))]
     dist.barrier()
 with open(f"{folder}/{rank}.json", "w") as file:
     json.dump(outcomes, file)
@@ -125,9 +130,12 @@ def test_ranks_with_a_stale_copy_get_an_error_and_no_others_do(serve, tmp_path):
     for rank in range(2):
         outcomes = json.loads((tmp_path / f"{rank}.json").read_text())
         errors = {name: error for name, (error, _) in outcomes.items() if error}
-        assert len(outcomes) == 14, outcomes
+        assert len(outcomes) == 16, outcomes
         assert list(errors) == ["stale", "other keys", "other values", "other indexes"], errors
         assert "stale*.ark" in errors["stale"] and f"rank {1 - rank} share" in errors["stale"]
         [warning] = outcomes["other paths"][1]
         assert "number of utterances" in warning
-        assert not any(outcomes[name][1] for name in ("copy", "each has an index of its own"))
+        [warning] = outcomes["made too early"][1]
+        assert "each rank reads all the data" in warning
+        for name in ("copy", "each has an index of its own", "made early for one rank"):
+            assert not outcomes[name][1]

@@ -16,7 +16,7 @@ from kio_client.core.keys import quoted
 from kio_client.core.kinds import KINDS
 from kio_client.core.options import Options
 from kio_client.core.rng import key_hashes
-from kio_client.corpora.column import MATRICES, Column
+from kio_client.corpora.column import MATRICES, Column, values_of
 from kio_client.corpora.field_tables import FieldTable, MemoryTable, rates_in
 from kio_client.corpora.fields import USUAL_FRAME_RATE, DataDir, Field, Specs, open_field
 from kio_client.corpora.frames import LABELS, VECTORS, follows_frames, may_be_timed
@@ -164,15 +164,19 @@ class Corpus:
             column.place(rows[found], owner, positions[found])
         return column
 
-    def speakers(self, rows: Indices, utt2spk: Specs | None) -> Strings:
-        """The speaker of each of `rows`, or an empty string."""
+    def speakers(self, rows: Indices, utt2spk: Specs | None, *, required: bool = True) -> Strings:
+        """The stored speaker of each of `rows`. One that is not `required` may be an empty string."""
         column = self.columns.get("utt2spk") if utt2spk is None else None
         column = column or self.lookup("utt2spk", utt2spk, "token", rows, selected(self.keys, rows))
 
         def of(chunk: Indices) -> Strings:
             known = column.owners[chunk] >= 0
-            found = iter(column.fetch(chunk[known]).data)
-            return Strings.of([bytes(next(found)) if has else b"" for has in known.tolist()])
+            batch = column.fetch(chunk[known])
+            found = (b"%d" % each for each in values_of(batch)) if batch.kind == "int32" else iter(batch.data)
+            speakers = [bytes(next(found)) if has else b"" for has in known.tolist()]
+            if required and b"" in speakers:
+                raise DataError(f"utt2spk has no speaker for {quoted(self.keys[chunk[speakers.index(b'')]])}")
+            return Strings.of(speakers)
 
         return Strings.join(map(of, chunks(rows)))
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from kio_client.core.arguments import check_choice, real, whole
 from kio_client.core.batch import Indices
-from kio_client.core.errors import DataError, UsageError
-from kio_client.core.keys import quoted, to_texts
-from kio_client.corpora.key_lists import chunks
+from kio_client.core.errors import UsageError
+from kio_client.core.keys import to_text
 from kio_client.training._batch_maker import BatchMaker
 from kio_client.training._length_checks import probed_rates, spread
 from kio_client.training._loader import Loader
@@ -22,8 +21,7 @@ from kio_client.training._minibatch import padding_values
 from kio_client.training._planning.planner import TOKENS, Member, Planner, PlanSettings, picks_of
 from kio_client.training._schedule import Schedule
 from kio_client.training._stages.crop import warn_of_mixed_rates
-from kio_client.training._stages.labels import values_in_advance
-from kio_client.training._stages.maps import Map
+from kio_client.training._stages.labels import stages_up_to_last_map, values_in_advance
 
 
 class Batchable(ABC):
@@ -151,12 +149,6 @@ def _speaker_labels(members: Sequence[Member], settings: PlanSettings) -> list[I
 def _speaker_names(member: Member) -> Iterator[Any]:
     """The names in utt2spk, as any `map` of that field has changed them."""
     chain, rows = member
-    if maps := [stage for stage in chain.stages if isinstance(stage, Map) and stage.field == "utt2spk"]:
-        yield from values_in_advance(replace(chain.lengths(rows, 0, 0), stages=maps), "utt2spk", "speakers")
-        return
-    names = chain.corpus.speakers(rows, None)
-    for chunk in chunks(np.arange(len(rows))):
-        if "" in (texts := to_texts(names.take(chunk))):
-            key = chain.corpus.keys[rows[chunk[texts.index("")]]]
-            raise DataError(f"utt2spk has no speaker for {quoted(key)}")
-        yield from texts
+    if stages := stages_up_to_last_map(chain.stages, "utt2spk"):
+        return values_in_advance(replace(chain.lengths(rows, 0, 0), stages=stages), "utt2spk", "speakers")
+    return map(to_text, chain.corpus.speakers(rows, None))

@@ -38,7 +38,13 @@ from kio_client.training._stages.base import Example, Lengths, Stage
 from kio_client.training._stages.crop import Crop, warn_of_mixed_rates
 from kio_client.training._stages.features import Features, FrameMaker
 from kio_client.training._stages.frames import SelectVoiced, Subsample
-from kio_client.training._stages.labels import Encode, Tokenize, label_table, values_in_advance
+from kio_client.training._stages.labels import (
+    Encode,
+    Tokenize,
+    label_table,
+    values_in_advance,
+    warn_if_speakers_were_mapped,
+)
 from kio_client.training._stages.maps import FramingMap, Map
 from kio_client.training._stages.spec_augment import SpecAugment
 from kio_client.training._subset import Item, Subset
@@ -177,6 +183,8 @@ class Dataset(Saveable):
         `validation` is a share below 1, or a number of utterances. With `by_speaker` no speaker is in both,
         and the size is met as nearly as that allows. Raises UsageError if either set would be empty.
         """
+        if by_speaker and utt2spk is None:
+            warn_if_speakers_were_mapped(self._chain.stages, "split")
         training, aside = map(self._derive, self._subset.split(validation, seed, by_speaker, utt2spk))
         return training, aside
 

@@ -47,7 +47,9 @@ class OperandTable(NamedTuple):
     def join(self, subset: Subset) -> tuple[Subset, Column, bytes]:
         """The utterances that have an entry, their entries, and a digest of those."""
         corpus, rows, by_speaker = subset.corpus, subset.rows, self.by == "speaker"
-        keys = corpus.speakers(rows, self.utt2spk) if by_speaker else selected(corpus.keys, rows)
+        keys = (
+            corpus.speakers(rows, self.utt2spk, required=False) if by_speaker else selected(corpus.keys, rows)
+        )
         if isinstance(self.spec, Mapping):
             column = self._column_of_dict(corpus, rows, keys)
         else:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kio_client.core.arguments import whole
 from kio_client.core.batch import Indices
-from kio_client.core.errors import DataError, MissingKeyError, UsageError
+from kio_client.core.errors import MissingKeyError, UsageError
 from kio_client.core.keys import quoted, to_bytes
 from kio_client.core.rng import draws
 from kio_client.corpora.corpus import Corpus
@@ -90,10 +90,7 @@ class Subset:
     def _speaker_groups(self, utt2spk: Specs | None) -> Indices:
         """For each utterance, the number of its speaker."""
         speakers = self.corpus.speakers(self.rows, utt2spk)
-        index = KeyIndex(speakers)
-        if (unknown := index.find([b""])[0]) >= 0:
-            raise DataError(f"utt2spk has no speaker for {quoted(self.corpus.keys[self.rows[unknown]])}")
-        return np.unique(locate(speakers, speakers, index), return_inverse=True)[1]
+        return np.unique(locate(speakers, speakers, KeyIndex(speakers)), return_inverse=True)[1]
 
     @cached_property
     def _included(self) -> NDArray[np.bool_]:

@@ -72,9 +72,6 @@ class CmvnTotals:
 def groups_of(member: Member, by: Scope, utt2spk: Specs | None) -> Strings:
     """For each utterance, the name of its statistics. Global ones have an empty name."""
     corpus, rows = member.chain.corpus, member.rows
-    if by != "speaker":
-        return selected(corpus.keys, rows) if by == "utterance" else Strings.of([b""] * len(rows))
-    speakers = corpus.speakers(rows, utt2spk)
-    if len(unknown := np.flatnonzero(np.diff(speakers.ends, prepend=0) == 0)):
-        raise DataError(f"utt2spk has no speaker for {quoted(corpus.keys[rows[unknown[0]]])}")
-    return speakers
+    if by == "speaker":
+        return corpus.speakers(rows, utt2spk)
+    return selected(corpus.keys, rows) if by == "utterance" else Strings.of([b""] * len(rows))

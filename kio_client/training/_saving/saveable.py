@@ -19,6 +19,7 @@ from kio_client.training._planning.shares import walk
 from kio_client.training._saving.cmvn_stats import CmvnTotals, groups_of
 from kio_client.training._saving.data_dir import DataDirWriter, SaveSettings
 from kio_client.training._saving.passes import PassSettings
+from kio_client.training._stages.labels import warn_if_speakers_were_mapped
 from kio_client.values.types import CompressionMethod
 
 
@@ -79,6 +80,8 @@ class Saveable(Batchable):
         totals, passing = CmvnTotals(), _pass_settings(seed, epoch, jobs)
         for member in self._members_in(passing):
             name = member.chain.schema.matrix_field("compute_cmvn", field)
+            if by == "speaker" and utt2spk is None:
+                warn_if_speakers_were_mapped(member.chain.stages, "compute_cmvn")
             totals.add_pass(member, name, groups_of(member, by, utt2spk), passing)
         if not (stats := totals.by_group):
             raise DataError("compute_cmvn: the dataset has no frames")

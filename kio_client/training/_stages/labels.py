@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -72,7 +73,9 @@ class Encode(Stage):
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
         value = field_of(example, self.field)
-        ids = self.table.look_up(_labels_in(value), "Make the table from data that has every label")
+        # The symbols of a file are text, also where they are numbers.
+        labels = (each if each in self.table.ids else str(each) for each in _labels_in(value))
+        ids = self.table.look_up(labels, "Make the table from data that has every label")
         example[self.field] = np.array(ids, np.int64) if isinstance(value, list) else ids[0]
 
 
@@ -86,25 +89,40 @@ def label_table(schema: Schema, data: Lengths, field: str) -> dict[Any, int]:
     return numbered(sorted({label for value in values for label in _labels_in(value)}))
 
 
+def stages_up_to_last_map(stages: Sequence[Stage], field: str) -> list[Stage]:
+    """The maps that name `field`, and each `encode` of it whose integers such a map gets."""
+    found: list[Stage] = [each for each in stages if isinstance(each, Map | Encode) and each.field == field]
+    while found and isinstance(found[-1], Encode):
+        found.pop()
+    return found
+
+
 def values_in_advance(data: Lengths, field: str, purpose: str) -> Iterator[Any]:
     """The values of one field after the maps among the stages, without reading any other field."""
-    corpus, stages = (
-        data.corpus,
-        (each.inner if isinstance(each, FramingMap) else each for each in data.stages),
-    )
-    maps = [stage for stage in stages if isinstance(stage, Map) and stage.field in (field, None)]
+    corpus = data.corpus
+    stages = [each.inner if isinstance(each, FramingMap) else each for each in data.stages]
+    maps = [each for each in stages if isinstance(each, Map) and each.field in (field, None)]
     if any(each.field is None or each.stream is not None for each in maps):
         raise UsageError(
             f"{purpose} needs {field!r} in advance, but a map() that is random or takes the whole example "
             f"may change it. Put that map() later, or name its field, as in map(function, {field!r})"
         )
-    column = field_of(corpus.columns, field)
+    column, changes = field_of(corpus.columns, field), stages_up_to_last_map(stages, field)
     for chunk in chunks(data.rows):
         for key, value in zip(to_texts(corpus.keys.take(chunk)), values_of(column.fetch(chunk)), strict=True):
             example = {field: value}
-            for each in maps:
-                each.call(example, RandomContext(0, 0, key))
+            for each in changes:
+                each.apply(example, None, RandomContext(0, 0, key))
             yield example[field]
+
+
+def warn_if_speakers_were_mapped(stages: Sequence[Stage], method: str) -> None:
+    if stages_up_to_last_map(stages, "utt2spk"):
+        warnings.warn(
+            f"{method} goes by the speakers as they are stored, and not as map() has changed them. To name "
+            "others, pass their table as utt2spk=. If the stored ones are meant, put the map() later",
+            stacklevel=3,
+        )
 
 
 def _description(given: Schema, field: str) -> FieldDescription:

@@ -159,6 +159,12 @@ def test_labels_are_numbered_in_sorted_order_and_the_table_is_reused(data):
         data.encode("utt2spk", {"zoe": 0})["c"]
 
 
+def test_integer_labels_are_found_in_a_table_file(data, root):
+    write_lines(root / "numbers.txt", ["3 0", "5 1"])
+    encoded = data.map(len, "utt2spk").encode("utt2spk", root / "numbers.txt")
+    assert [example["utt2spk"] for example in encoded] == [0, 1, 0, 0]
+
+
 def test_a_state_notices_another_model_or_table(data, model, root):
     pairs = [
         (data.tokenize(model), data.tokenize(train_model(root, 31))),

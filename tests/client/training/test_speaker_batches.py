@@ -1,5 +1,6 @@
 """Batches by speaker, and `drop_last`."""
 
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import kio_client as kio
 from kio_client.training._planning.speakers import plan_speakers
-from tests.support.data_dirs import DIM, make_data_dir
+from tests.support.data_dirs import DIM, make_data_dir, write_lines
 from tests.support.ranks import run_ranks
 
 
@@ -75,6 +76,33 @@ def test_in_a_mixture_one_name_is_one_speaker_unless_it_is_mapped(data):
     for batch in mixture.batches(speakers=20, per_speaker=2):
         assert set(Counter(batch["utt2spk"]).values()) == {2}
         assert [name.isupper() for name in batch["utt2spk"]] == batch.sources.tolist()
+
+
+def test_a_map_after_encode_gets_the_integers(data):
+    merged = data.encode("utt2spk").map(lambda number: number // 4, "utt2spk")
+    batches = list(merged.batches(speakers=3, per_speaker=2))
+    assert batches and all(sorted(batch["utt2spk"]) == [0, 0, 1, 1, 2, 2] for batch in batches)
+
+
+def test_what_goes_by_the_stored_speakers_warns_after_a_map(data, folder):
+    merged = data.map(lambda _: "all", "utt2spk")
+    with pytest.warns(UserWarning, match="split goes by the speakers as they are stored"):
+        assert merged.split(0.2, by_speaker=True)[1].keys() == data.split(0.2, by_speaker=True)[1].keys()
+    with pytest.warns(UserWarning, match="compute_cmvn goes by the speakers as they are stored"):
+        assert len(merged.compute_cmvn("speaker")) == 11
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(merged.compute_cmvn("speaker", utt2spk=f"ark:{folder.path}/utt2spk")) == 11
+        assert len(data.encode("utt2spk").compute_cmvn("speaker")) == 11
+
+
+def test_speakers_that_are_integers_are_named_by_their_digits(folder, tmp_path):
+    write_lines(tmp_path / "numbers", (f"{key} {name[1:]}" for key, name in folder.utt2spk.items()))
+    numbers = kio.Field(f"ark:{tmp_path}/numbers", "int32")
+    data = kio.Dataset(folder.path, ["feats"], tables={"utt2spk": numbers})
+    stats = data.compute_cmvn("speaker")
+    assert list(stats) == sorted(map(str, range(11)))
+    np.testing.assert_allclose(data.cmvn(stats)[-1]["feats"], kio.Dataset(folder.path).cmvn()[-1]["feats"])
 
 
 def test_a_dataset_of_many_speakers_keeps_its_share_and_is_walked(data, tmp_path, caplog):

@@ -17,13 +17,14 @@ from kio_client.core.errors import KioError, UsageError, naming
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_client.corpora.fields import SCRIPT_KINDS
+from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, settings, terminal
-from kio_server.cli.sites import local_site
 from kio_server.cli.verify.data_dir_tables import tables_in
 from kio_server.engine.storage.pipe_cache import PipeCache
 from kio_server.engine.storage.sites import buckets
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.confinement import is_under
+from kio_server.engine.storage.sites.local import LocalSite
 from kio_server.engine.storage.sites.object_names import is_object, prefix_of, split
 from kio_server.engine.storage.sites.served import ServedSite
 from kio_server.engine.tables.index_builder import build_index
@@ -75,7 +76,7 @@ def index(
                 raise UsageError("--output places an index by its table's path from the root: add --root")
             served = root or f"s3://{split(prefix_of(path))[0]}"
             target = target.removesuffix(path) + _under(served, path)
-        site: Site = local_site()
+        site: Site = _local_site()
         if served or also or pairs:
             readable = ["/", *also, *(new for _, new in pairs if is_object(new))]
             site = ServedSite(
@@ -140,7 +141,7 @@ def _write(destination: str, content: bytes) -> None:
         return
     with naming(destination):
         os.makedirs(os.path.dirname(destination), exist_ok=True)
-    with closing(open_output(local_site(), destination)) as file:
+    with closing(open_output(_local_site(), destination)) as file:
         file.write([content])
         file.seal()
         file.publish(final=True)
@@ -152,6 +153,10 @@ def _under(root: str, name: str) -> str:
     if not is_under(path, [prefix]):
         raise UsageError(f"{name} is outside --root {root}")
     return to_text(path[len(prefix) + 1 :]) or "."
+
+
+def _local_site() -> Site:
+    return LocalSite(lambda url, kind: load_batch(url, kind, None))
 
 
 def _from_root(path: str) -> str:

@@ -9,11 +9,12 @@ from kio_client.core.backend import TableRef
 from kio_client.core.errors import UsageError
 from kio_client.core.keys import to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
+from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, terminal
-from kio_server.cli.sites import local_site
 from kio_server.cli.verify.data_dir_tables import tables_in
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sites.base import Site
+from kio_server.engine.storage.sites.local import LocalSite
 from kio_server.engine.storage.sources import Source
 from kio_server.engine.tables.index_builder import files_read
 from kio_server.engine.tables.stored_index import find_index
@@ -24,7 +25,7 @@ def needed_files(target: str, format: str | None) -> list[str]:
     path = parse_read(target).path if names_table(target) else target
     if is_url(path):
         raise UsageError(f"{target} is a URL. Run kio ls --files on the data node, with the path there")
-    site = local_site()
+    site = LocalSite(lambda url, kind: load_batch(url, kind, None))
     spec = corpora.corpus_spec(target, format) or target
     files = _of_table(site, spec) if names_table(spec) else _of_data_dir(site, target)
     paths = list(dict.fromkeys(os.path.normpath(to_text(file.path)) for file in files))

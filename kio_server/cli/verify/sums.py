@@ -12,14 +12,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 from kio_client.core.backend import Findings
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import to_bytes, to_text
 from kio_client.core.kinds import KINDS
-from kio_server.cli.sites import local_site
+from kio_client.tables.routing import load_batch
 from kio_server.engine.readers.scripts import whole_lines
 from kio_server.engine.storage.filenames import parse_input
+from kio_server.engine.storage.sites.local import LocalSite
 from kio_server.engine.storage.streams import expanded
 from kio_server.engine.writers.outputs import Output
 from kio_server.engine.writers.wxfilenames import open_output
@@ -34,6 +36,7 @@ _SUM = re.compile(rb"^([0-9a-f]{64})  (\S+)\n", re.MULTILINE)
 _STRAY_LINE = re.compile(
     rb"\n(?!table .+\n|kind (?:%b)\n|[0-9a-f]{64}  \S+\n|\n|\Z)" % "|".join(KINDS).encode()
 )
+_site = partial(LocalSite, partial(load_batch, options=None))
 
 
 class RecordedSums:
@@ -56,7 +59,7 @@ class RecordedSums:
 
 def read_sums(name: str, of_data_dir: bool) -> dict[str, bytes]:
     """The lines of each table, for `RecordedSums`. Raises DataError unless the file is one of sums."""
-    site = local_site()
+    site = _site()
     text = b"".join(whole_lines(site.open(parse_input(name)), site.limits)).replace(b"\r\n", b"\n")
     magic, _, version = text[:100].partition(b"\n")[0].partition(b" ")
     if magic != _MAGIC:
@@ -82,7 +85,7 @@ def check_replaceable(name: str, checked: str | None) -> None:
         raise UsageError(
             f"the sums of damaged entries would replace the good ones in {name}; write another file"
         )
-    site = local_site()
+    site = _site()
     with closing(expanded(site.open(parse_input(name)), site.limits)) as stream:
         try:
             start = stream.read(len(_MAGIC))
@@ -113,7 +116,7 @@ class SumsWriter:
 @contextmanager
 def writing_sums(name: str) -> Iterator[SumsWriter]:
     """After an exception, an old file is as it was."""
-    with closing(open_output(local_site(), name)) as output:
+    with closing(open_output(_site(), name)) as output:
         yield SumsWriter(output)
         output.seal()
         output.publish(final=True)

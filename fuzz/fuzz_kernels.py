@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["kio_client.kernels", "kio_server.engin
     from kio_client.values.chunks import chunks_of
     from kio_client.values.packing import pack
     from kio_client.values.unpacking import holds_arrays
-    from kio_server.engine.codecs import Window, codec_for, kernels
+    from kio_server.engine.codecs import Incomplete, Window, codec_for, kernels, scan_wave_info, wave_layout
 
 SCANNED = [codec_for(name) for name in KINDS if codec_for(name).form]
 ARRAY_KINDS = list(filter(holds_arrays, KINDS))
@@ -66,6 +66,20 @@ def scan_shape(variant, data):
     if shape := kernels.scan_shape(fenced(data), left):
         head = codec_for("float_matrix").measure(Window(memoryview(data), left))
         assert shape == (head.rows, head.cols) and head.length <= left
+
+
+def scan_audio(variant, data):
+    """The codec uses the scan if there is one, so its outcome is what is compared."""
+    left, alone = len(data) + (variant // 2) ** 3, bool(variant % 2)
+    window = Window(fenced(data), left, alone)
+    info = scan_wave_info(window.view, left, alone)
+    try:
+        layout = wave_layout(window)
+    except Incomplete:
+        assert not info
+        return None
+    assert not info or (layout.length <= left and info == codec_for("wave_info").decode(window)[0])
+    return layout
 
 
 def scan_script(variant, data):
@@ -207,6 +221,7 @@ CALLS = (
     filterbank,
     decode_flac,
     chunks,
+    scan_audio,
 )
 
 

@@ -85,7 +85,8 @@ def objects():
 
 
 def main(work):
-    from fuzz_kernels import CALLS, SCANNED, decode_flac, expand  # late, or it would instrument those above
+    # Imported late, or it would instrument those above.
+    from fuzz_kernels import CALLS, SCANNED, decode_flac, expand, scan_audio
 
     corpora = {"codecs": [], "kernels": []}
     for name, data in objects():
@@ -93,6 +94,8 @@ def main(work):
         corpora["codecs"] += [bytes([kind, 1, 200]) + data for kind in (list(KINDS).index(name), len(KINDS))]
         if data.startswith(b"fLaC"):
             corpora["kernels"].append(bytes([CALLS.index(decode_flac), 0]) + data)
+        if name == "wave":
+            corpora["kernels"].append(bytes([CALLS.index(scan_audio), 1]) + data)
         # A call, a variant of it, and the input. Every call gets every seed, as an archive and bare.
         if codec_for(name) in SCANNED:
             variant = SCANNED.index(codec_for(name))

@@ -51,7 +51,7 @@ def packed_samples(rate: int, samples: NDArray[Any]) -> Packed:
 def packed_file(sound: Sound, file: Buffer, place: str = "") -> Packed:
     """A wave from the bytes of a file that libsndfile reads."""
     name = to_bytes(place)
-    header = AUDIO_FILE_HEADER.pack(sound.rate, sound.dtype.itemsize, len(name))
+    header = AUDIO_FILE_HEADER.pack(sound.rate, 2 if sound.is_int16 else 4, len(name))
     return Packed(E.AUDIO_FILE, sound.samples, sound.channels, b"".join((header, name, file)))
 
 
@@ -67,8 +67,12 @@ def stored_file(value: Packed) -> tuple[Sound, str, memoryview]:
 
 def placed(value: Packed, place: str) -> Packed:
     """An AUDIO_FILE value whose damage will be reported as being at `place`."""
-    sound, _, file = stored_file(value)
-    return packed_file(sound, file, place)
+    (encoding, rows, cols, data), name = value, to_bytes(place)
+    rate, width, skipped = AUDIO_FILE_HEADER.unpack_from(data)
+    file = memoryview(data)[AUDIO_FILE_HEADER.size + skipped :]
+    return Packed(
+        encoding, rows, cols, b"".join((AUDIO_FILE_HEADER.pack(rate, width, len(name)), name, file))
+    )
 
 
 def decoded(value: Packed) -> Packed:

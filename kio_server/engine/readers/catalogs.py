@@ -136,6 +136,10 @@ class Catalog(ABC):
             end = file.size
         return file, offset, end - offset
 
+    def whole_file(self, row: int) -> Source | None:
+        """The file of an entry that is all of one file on a disk. Raises if there is no such file."""
+        return None
+
     @abstractmethod
     def _file(self, source: int) -> Source | None:
         """The pinned file of this number, if it is one."""
@@ -148,8 +152,11 @@ class Catalog(ABC):
     def place(self, row: int) -> str:
         """Where the entry is listed."""
 
+    def entry_place(self, row: int, key: bytes) -> str:
+        return f"{self.place(row)}, key {quoted(key)}"
+
     def located(self, error: KioError, row: int) -> KioError:
-        return located(error, f"{self.place(row)}, key {quoted(self.columns.keys[row])}")
+        return located(error, self.entry_place(row, self.columns.keys[row]))
 
 
 class ScriptCatalog(Catalog):
@@ -169,6 +176,14 @@ class ScriptCatalog(Catalog):
         if not name:
             raise key_only(self.place(row))
         return self._pinned.source(self.origin, name, self.columns.offsets.item(row) >= 0, policy)
+
+    def whole_file(self, row: int) -> Source | None:
+        columns = self.columns
+        is_whole = columns.offsets.item(row) < 0 and columns.range_ids.item(row) < 0
+        if not is_whole or self.in_object_store or row in self.faults:
+            return None
+        file = self._pinned.file(self.origin, self._name(row))
+        return None if file is None or file.bucket else file
 
     def shapes_hold(self, rows: NDArray[np.int64]) -> bool:
         self.check()

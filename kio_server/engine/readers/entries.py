@@ -1,8 +1,7 @@
 """Reads the entries that a catalog lists, in any order, with one read for each run of neighbours.
 
 The scan kernels take entries in bulk. An entry that they decline goes to its codec, which also reports any
-fault. A cached read uses the kernels alone, on bytes in the page cache, so that an event loop may run it.
-In an object store, each run gets a reader of its own in a thread, so that the waits overlap.
+fault. In an object store, each run gets a reader of its own in a thread, so that the waits overlap.
 """
 
 from __future__ import annotations
@@ -17,20 +16,20 @@ from numpy.typing import NDArray
 
 from kio_client.core import cancellation
 from kio_client.core.backend import Detail, Part
-from kio_client.core.batch import BATCH_BYTES, MESSAGE_BYTES, Batch, Encoding, Packed, Skipped
+from kio_client.core.batch import BATCH_BYTES, Batch, Encoding, Packed, Skipped
 from kio_client.core.errors import KioError, is_skippable, located
-from kio_client.core.keys import quoted
 from kio_client.values.audio import decoded, placed
 from kio_server.engine import memory
 from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.readers.entry_blocks import CHEAP_BYTES, EntryBlock, ReadSize
 from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
+from kio_server.engine.readers.small_files import read_small_file
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import Source, StoreError
+from kio_server.engine.storage.sources import StoreError
 
 Selection = tuple[Catalog, NDArray[np.int64], Sequence[Part]]
 """Some rows of a catalog, with either no parts or one part for each row."""
@@ -44,7 +43,7 @@ _MOST_PARTS = 4
 _ENTRY_OVERHEAD = 16
 _FULL_BATCH = BATCH_BYTES * 3 // 4
 _MOST_SEEKS = 256
-"""How many headers are read between two checks for cancellation."""
+"""How many headers or small files are read between two checks for cancellation."""
 
 
 class Entry(NamedTuple):
@@ -101,27 +100,6 @@ class EntryReader:
             raise
         yield from self._flush()
 
-    def cached_read(self, keys: Sequence[bytes], places: Iterable[tuple[Catalog, int]]) -> Batch:
-        """Returns the first entries, up to one that needs a disk or a codec, or does not fit a message.
-
-        It waits for no disk and no lock, and raises only if a file has changed. It makes no EntryBlock,
-        which would cost more than reading a few entries does.
-        """
-        if self._lists_keys:
-            self._batch.keys += keys
-        elif self._decoder.detail is Detail.VALUES:
-            limits, sources = self._site.limits, set()
-            budget = min(MESSAGE_BYTES, limits.max_entry_bytes, limits.max_inflight_bytes)
-            for key, (catalog, row) in zip(keys, places, strict=True):
-                source, offset, room = catalog.stored_at(row)
-                if not (source and (size := self._take_cached(key, source, offset, min(room, budget)))):
-                    break
-                budget -= size
-                sources.add(source)
-            for source in sources:
-                source.check()  # after the reads, so that a change during them is seen
-        return self._decoder.finish(self._batch)
-
     def each(self, catalog: Catalog, rows: NDArray[np.int64]) -> Iterator[Entry | KioError]:
         """Yields up to BLOCK_ROWS entries one by one, with an error in place of each that cannot be read."""
         block = EntryBlock(catalog, rows, ())
@@ -160,9 +138,14 @@ class EntryReader:
             if self._lists_keys:
                 taken = self._take_keys(block)
             elif block.headers:
-                taken = self._take_one(block, i) if block.parts else self._take_headers(block.headers)
+                taken = self._take_one(block, i) if block.parts else self._add(block.headers)
             else:
-                taken = self._take_run(block, i) or self._take_shapes(block, i) or self._take_one(block, i)
+                taken = (
+                    self._take_run(block, i)
+                    or self._take_headers(block, i)
+                    or self._take_files(block, i)
+                    or self._take_one(block, i)
+                )
             i += taken
             self.done += taken
             if self._batch_bytes >= _FULL_BATCH:
@@ -181,12 +164,8 @@ class EntryReader:
                     continue
                 self._dense = reader._dense
                 for batch in batches:
-                    self._batch.extend(batch)
-                    self._batch_bytes += sum(map(len, [*batch.keys, *batch.data])) + _ENTRY_OVERHEAD * len(
-                        batch
-                    )
+                    self.done += self._add(batch) + len(batch.skipped)
                     self._batch_bytes += sum(len(key) + len(str(error)) for key, error in batch.skipped)
-                    self.done += len(batch) + len(batch.skipped)
                     if self._batch_bytes >= _FULL_BATCH:
                         yield from self._flush()
                         block.catalog.check()
@@ -217,15 +196,18 @@ class EntryReader:
         if batch.keys or batch.skipped:
             yield self._decoder.finish(batch)
 
+    def _add(self, batch: Batch) -> int:
+        """Returns how many entries that was."""
+        self._batch.extend(batch)
+        self._batch_bytes += (
+            sum(map(len, batch.keys)) + sum(map(len, batch.data)) + _ENTRY_OVERHEAD * len(batch)
+        )
+        return len(batch)
+
     def _take_keys(self, block: EntryBlock) -> int:
         self._batch.keys += block.keys
         self._batch_bytes += sum(map(len, block.keys)) + _ENTRY_OVERHEAD * len(block.keys)
         return len(block.keys)
-
-    def _take_headers(self, headers: Batch) -> int:
-        self._batch.extend(headers)
-        self._batch_bytes += sum(map(len, headers.keys)) + 2 * _ENTRY_OVERHEAD * len(headers)
-        return len(headers)
 
     def _take_run(self, block: EntryBlock, i: int) -> int:
         """Takes what a scan accepts of a run, and returns how many. It leaves faults to `_take_one`."""
@@ -257,29 +239,26 @@ class EntryReader:
             self._note(size // taken, (starts[taken - 1] + block.room[i + taken - 1]) // taken)
         return taken
 
-    def _take_cached(self, key: bytes, source: Source, offset: int, room: int) -> int:
-        """Takes one entry from the page cache. Returns the size of the read that holds it, or else 0."""
-        size = self._read_size.guess(room) if room > 0 else 0
-        while (view := source.read_cached(offset, size)) and (form := self._decoder.form_of(view)):
-            final = offset + len(view) == source.size
-            encodings, rows, cols, data = kernels.scan_objects(view, (0,), form, final)
-            if data:
-                batch = self._batch
-                batch.keys.append(key)
-                batch.encodings += encodings
-                batch.rows += rows
-                batch.cols += cols
-                batch.data += data
-                self._read_size.note(len(data[0]))
-                return size
-            if size >= room or len(view) < size:
+    def _take_files(self, block: EntryBlock, i: int) -> int:
+        """As `_take_run`, for entries that are files of their own."""
+        if block.offsets[i] >= 0 or block.parts or block.file_tries <= 0 or not self._decoder.settled:
+            return 0
+        cancellation.check()
+        batch, before, limits = self._batch, len(self._batch), self._site.limits
+        for row, key in zip(block.rows[i : i + _MOST_SEEKS], block.keys[i : i + _MOST_SEEKS], strict=True):
+            if not (value := read_small_file(block.catalog, row, key, self._decoder, limits)):
+                block.file_tries -= 1
                 break
-            size = min(2 * size, room)
-        return 0
+            batch.append(key, value)
+            self._batch_bytes += len(key) + len(value.data) + _ENTRY_OVERHEAD
+            if self._batch_bytes >= _FULL_BATCH:
+                break
+        block.file_tries += len(batch) - before
+        return len(batch) - before
 
-    def _take_shapes(self, block: EntryBlock, i: int) -> int:
-        """As `_take_run`, for matrices that lie far apart, if only their shapes are wanted."""
-        if not (block.whole[i] and self._decoder.reads_matrix_shapes):
+    def _take_headers(self, block: EntryBlock, i: int) -> int:
+        """As `_take_run`, for objects that lie far apart in one file, if only their headers are wanted."""
+        if not (block.whole[i] and (scan := self._decoder.scan_header)):
             return 0
         cancellation.check()
         offsets = block.offsets[i : block.file_end(i, min(self._scan_limit, _MOST_SEEKS))]
@@ -288,21 +267,18 @@ class EntryReader:
             if isinstance(windows, str):
                 return 0
             file = windows.source
+            if file.bucket and len(offsets) == 1:  # A header that is declined would be fetched twice.
+                return 0
             heads = file.read_ranges((offset, HEADER_BYTES) for offset in offsets)
         except KioError:
             return 0
-        rows, cols = [], []
-        for head, offset in zip(heads, offsets, strict=True):
-            if not (shape := kernels.scan_shape(head, file.size - offset)):
+        taken = Batch()
+        for key, head, offset in zip(block.keys[i : i + len(heads)], heads, offsets, strict=True):
+            if not (value := scan(head, file.size - offset, False)):
                 break
-            rows.append(shape[0])
-            cols.append(shape[1])
-        taken = len(rows)
-        keys = block.keys[i : i + taken]
-        self._batch.extend(Batch("", keys, [Encoding.NONE] * taken, rows, cols, [b""] * taken))
-        self._batch_bytes += sum(map(len, keys)) + _ENTRY_OVERHEAD * taken
-        self._scan_limit = 4 * taken + 1
-        return taken
+            taken.append(key, value)
+        self._scan_limit = 4 * len(taken) + 1
+        return self._add(taken)
 
     def _take_one(self, block: EntryBlock, i: int) -> int:
         cancellation.check()
@@ -341,7 +317,7 @@ class EntryReader:
         self._note(length, block.room[i])
         if value.encoding == Encoding.AUDIO_FILE:
             file = f": {_file_place(windows, offset)}" if isinstance(block.catalog, ScriptCatalog) else ""
-            return placed(value, f"{block.catalog.place(block.rows[i])}, key {quoted(block.keys[i])}{file}")
+            return placed(value, block.catalog.entry_place(block.rows[i], block.keys[i]) + file)
         # A view of a few rows would keep a large read alive, and the batch's size would not count it.
         return value if cut == WHOLE else value._replace(data=bytes(value.data))
 

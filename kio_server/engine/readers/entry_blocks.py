@@ -46,6 +46,8 @@ class EntryBlock:
         self.parts = parts
         self.headers: Batch | None = None
         """The entries' shapes from a stored index, if the call wants no more than those."""
+        self.file_tries = 1
+        """How many more files `read_small_file` may decline, at the cost of a read. Each success adds one."""
         sources, offsets, ranges = columns.source_ids[rows], columns.offsets[rows], columns.range_ids[rows]
         self.sources: list[int] = sources.tolist()
         self.offsets: list[int] = offsets.tolist()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kio_client.core.backend import Detail, Part, Rows, Segment
-from kio_client.core.batch import Batch, Encoding, Packed
+from kio_client.core.batch import Batch, Buffer, Encoding, Packed
 from kio_client.core.errors import DataError, UsageError
 from kio_client.core.kinds import kind_named
 from kio_server.engine import codecs
@@ -17,6 +18,9 @@ from kio_server.engine.readers.stretches import Stretch
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 
 BOM = b"\xef\xbb\xbf"
+
+HeaderScan = Callable[[Buffer, int, bool], Packed | None]
+"""Takes an object's first bytes, and the `left` and `alone` of its Window. It declines with None."""
 
 _UNDECIDED = "float_matrix"
 _AUDIO = ("wave", "wave_info")
@@ -77,6 +81,8 @@ class Decoder:
         self.detail = Detail.VALUES if detail is Detail.DECODED else detail
         self._decodes_audio = detail is Detail.DECODED
         self.form = 0
+        self.scan_header: HeaderScan | None = None
+        """Set if only headers are wanted, and a kernel reads those of the kind."""
         self._kind = ""
         self._undecided = False
         """Whether a `[ ]` was read as a matrix, before the kind was known."""
@@ -96,14 +102,13 @@ class Decoder:
     def reads_payloads(self) -> bool:
         return self.detail is Detail.VALUES and self._kind not in ("matrix_shape", "wave_info")
 
-    @property
-    def reads_matrix_shapes(self) -> bool:
-        return self._kind == "matrix_shape" or (self.form == kernels.Form.MATRIX and not self.reads_payloads)
-
     def settle(self, kind: str) -> None:
         if kind and not self.settled:
             self._codec = codecs.codec_for(kind)
             self._kind, self.form = kind, self._codec.form
+            if not self.reads_payloads:
+                is_matrix = self.form == kernels.Form.MATRIX
+                self.scan_header = _scan_shape if is_matrix else _HEADER_SCANS.get(kind)
 
     def form_of(self, view: memoryview) -> int:
         """The form in which to scan for the value that starts here. 0 unless a marker shows its kind."""
@@ -211,6 +216,18 @@ class Decoder:
             self.settle(codecs.detect(window))
             self._undecided |= not self.settled
         return self._codec or codecs.codec_for(_UNDECIDED)
+
+
+def _scan_shape(head: Buffer, left: int, alone: bool) -> Packed | None:
+    shape = kernels.scan_shape(head, left)
+    return shape and Packed(Encoding.NONE, *shape)
+
+
+_HEADER_SCANS: dict[str, HeaderScan] = {
+    "matrix_shape": _scan_shape,
+    "wave": codecs.scan_wave_info,
+    "wave_info": codecs.scan_wave_info,
+}
 
 
 def _check_alone(windows: Windows, offset: int, length: int) -> None:

@@ -17,6 +17,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from kio_client.core.batch import Buffer
 from kio_client.core.errors import from_os_error
 from kio_server.engine.storage.sources import GZIP_MAGIC, Source, Status
 
@@ -110,6 +111,21 @@ class File(Source):
         pieces = self._read_unchecked(ranges)
         self.check()  # after the reads, so that a change during them is seen
         return pieces
+
+    def read_once(self, size: int) -> Buffer:
+        """Keeps no descriptor. One look at the file, after the read, shows that it is the right version."""
+        size = min(size, self.size)
+        try:
+            descriptor = self._opener(self.path)
+            try:
+                data = os.pread(descriptor, size, 0)
+                if len(data) == size and stamp_of(os.fstat(descriptor)) == self.stamp:
+                    return data
+            finally:
+                os.close(descriptor)
+        except OSError:
+            pass
+        return self.read(0, size)  # which says what is wrong
 
     def read_cached(self, offset: int, size: int) -> memoryview | None:
         if self.answers_from_memory and self._gzipped is False and size > 0:

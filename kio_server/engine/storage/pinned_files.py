@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextvars import ContextVar
@@ -26,6 +27,8 @@ _MOST_WHOLE_FILES = 10_000
 """A script may name millions of single-object files. Only this many are pinned, and the others must be older
 than the opening of the table."""
 _BYTES_PER_FILE = 700
+_PLAIN_PATH = re.compile(r"[!-9;-{]{2,}")
+"""Printable ASCII with no colon or bar, as nearly all names are. It cannot be anything but a path."""
 
 caller_opened_at: ContextVar[int] = ContextVar("caller_opened_at")
 """In nanoseconds. A server's clients share a table but opened it at different times, so each call sets it."""
@@ -111,6 +114,12 @@ class PinnedFiles:
             return self._pipe_cache.of_file(file, site.limits, CachePolicy.ALL if has_offset else policy)
         return Buffered(file, site.limits)
 
+    def file(self, script: Input, name: str) -> Source | None:
+        """The stored file that a script names, pinned or not. None for a stream, a URL or a failed pin."""
+        if (script, name) in self.listed:
+            return self.listed[script, name]
+        return None if not name or is_url(name) else self.find(script, parse_listed(name))
+
     def pinned(self, script: Input, name: str) -> Source | None:
         """The stored file that a script names, pinned from now on. None for a stream or a URL."""
         file = None if is_url(name) else self.find(script, parse_listed(name))
@@ -148,8 +157,9 @@ class PinnedFiles:
 
     def _pin(self, script: Input, name: str, file: Source | None) -> Source | None:
         """Returns the file that was pinned first under this name."""
-        nbytes = self.nbytes + _BYTES_PER_FILE + len(name)
-        self.site.limits.enforce("max_index_bytes", nbytes, f"the list of the files that {script.name} names")
+        nbytes, limits = self.nbytes + _BYTES_PER_FILE + len(name), self.site.limits
+        if nbytes > limits.max_index_bytes:
+            limits.enforce("max_index_bytes", nbytes, f"the list of the files that {script.name} names")
         self.nbytes = nbytes
         return self.listed.setdefault((script, name), file)
 
@@ -178,6 +188,8 @@ def find_each(find: Callable[[_I], Source | None], names: Iterable[_I]) -> Itera
 
 def parse_listed(name: str) -> Filename:
     """A filename from a script. Its offset is off already, so digits after a colon are part of the path."""
+    if _PLAIN_PATH.fullmatch(name):
+        return Filename(name)
     try:
         filename = parse_input(name)
     except UsageError as error:

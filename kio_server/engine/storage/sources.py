@@ -104,6 +104,10 @@ class Source(Input):
         """As `read` of `wanted` bytes, but the result may end anywhere after the first `needed`."""
         return self.read(offset, wanted)
 
+    def read_once(self, size: int) -> Buffer:
+        """As `read` from the start, if no other read is likely to follow."""
+        return self.read(0, size)
+
     def read_cached(self, offset: int, size: int) -> memoryview | None:
         """The start of the range, as far as it is in memory. It is valid only if `check` then passes."""
         return None

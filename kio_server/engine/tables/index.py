@@ -14,6 +14,7 @@ from kio_client.core.batch import Batch, Encoding
 from kio_client.core.errors import DataError, KioError, MissingKeyError
 from kio_client.core.keys import quoted
 from kio_client.kernels import KeyIndex, Strings
+from kio_server.engine.readers.cached_reads import cached_read
 from kio_server.engine.readers.catalogs import LISTED_ROWS, Catalog, Shapes
 from kio_server.engine.readers.entries import BLOCK_ROWS, EntryReader, Selection
 from kio_server.engine.readers.entry_blocks import ReadSize
@@ -84,7 +85,8 @@ class Index:
         places = [self._catalog_and_row(row) for row in rows if row >= 0]
         for catalog in {catalog for catalog, _ in places}:
             catalog.check()
-        batch = self._reader(Decoder(self._kind, detail)).cached_read(keys, places)
+        decoder = Decoder(self._kind, detail)
+        batch = cached_read(self._site, decoder, self._read_size, keys, places, self._permissive)
         return (batch, len(batch) == len(keys)) if batch.keys or not keys else None
 
     def scan(self, detail: Detail, done: int = 0) -> BatchesWithProgress:

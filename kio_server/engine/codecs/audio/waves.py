@@ -13,6 +13,7 @@ from kio_client.values import flac
 from kio_client.values.audio import packed_file, stored_file
 from kio_client.values.audio_formats import OPENING_BYTES, format_of, tag_length
 from kio_client.values.sndfile import Sound
+from kio_server.engine.codecs import kernels
 from kio_server.engine.codecs.audio import sphere, wav
 from kio_server.engine.codecs.audio.compressed import Compressed, CompressedFile
 from kio_server.engine.codecs.audio.pcm import THE_WAVE, Pcm
@@ -38,6 +39,12 @@ def need_opening(window: Window, start: int = 0) -> None:
 
 def wave_layout(window: Window) -> Pcm | Compressed:
     """From a wave's header, where its samples lie, so that a part can be read alone."""
+    if window.left and (scanned := kernels.scan_audio(window.view, window.left, window.alone)):
+        is_flac, rate, samples, channels, bits, start, length = scanned
+        if not is_flac:
+            return Pcm(rate, samples, channels, "signed", bits // 8, False, start, length)
+        sound = Sound(rate, samples, channels, bits == 16, (bits + 7) // 8)
+        return Compressed(formats.FLAC, start, length - start, length, sound, window.piped and not start)
     if format_of(window.view) is formats.WAV:
         return wav.layout(window)
     if marker_of(window) is not AUDIO:
@@ -59,6 +66,14 @@ def wave_info(file: Pcm | Sound) -> Packed:
     return Packed(
         E.AUDIO_INFO, file.samples, file.channels, AUDIO_INFO.pack(file.rate, file.width, big_endian)
     )
+
+
+def scan_wave_info(head: Buffer, left: int, alone: bool) -> Packed | None:
+    """The wave_info of a whole wave that has a usual header. None for anything else."""
+    if not (scanned := kernels.scan_audio(head, left, alone)):
+        return None
+    _, rate, samples, channels, bits, _, _ = scanned
+    return Packed(E.AUDIO_INFO, samples, channels, AUDIO_INFO.pack(rate, (bits + 7) // 8, False))
 
 
 def _file(window: Window) -> Pcm | Compressed:
@@ -159,7 +174,7 @@ class WaveCodec(Codec):
             return wav.encode(value)
         try:
             _, _, file = stored_file(value)
-            head = self.measure(Window(file, len(file), alone=True))
+            head = scan_wave_info(file, len(file), True) or self.measure(Window(file, len(file), alone=True))
         except (DataError, Incomplete):
             raise malformed(self.kind, "its file is cut or damaged") from None
         if (head.rows, head.cols) != (value.rows, value.cols) or format_of(file) is None:

@@ -11,6 +11,9 @@ def parse_numbers(text: Buffer, encoding: int, /) -> tuple[bytearray, bytearray]
 def scan_archive(
     view: memoryview, form: int, final: bool, /
 ) -> tuple[int, list[bytes], _Ints, _Ints, _Ints, _Ints, list[Buffer]]: ...
+def scan_audio(
+    head: Buffer, left: int, alone: bool, /
+) -> tuple[bool, int, int, int, int, int, int] | None: ...
 def scan_objects(
     view: memoryview, starts: _Ints, form: int, final: bool, /
 ) -> tuple[_Ints, _Ints, _Ints, list[Buffer]]: ...

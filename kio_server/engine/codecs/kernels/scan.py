@@ -73,3 +73,12 @@ def scan_objects(view: Buffer, starts: Sequence[int], form: int, final: bool = T
 def scan_shape(head: Buffer, left: int) -> tuple[int, int] | None:
     """The rows and cols of the binary matrix that begins with `head`, if it ends within `left` bytes."""
     return dispatch.native.scan_shape(head, left) if dispatch.compiled() else None
+
+
+def scan_audio(head: Buffer, left: int, alone: bool) -> tuple[bool, int, int, int, int, int, int] | None:
+    """What the header of a usual WAV or FLAC file or AUDIO entry says, if it ends within `left` bytes.
+
+    That is whether it is FLAC, its rate, samples, channels and bits, where the samples of a WAV or the whole
+    of a FLAC file start, and the length of the object.
+    """
+    return dispatch.native.scan_audio(head, left, alone) if dispatch.compiled() else None

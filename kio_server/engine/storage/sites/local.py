@@ -106,6 +106,8 @@ class LocalSite(Site):
     def _absolute(self, path: str) -> bytes:
         if "\0" in path:
             raise UsageError(f"{path!r} is no path: it holds a NUL")
+        if path.startswith("/"):
+            return to_bytes(path)
         if is_object(path):
             raise UsageError(
                 "only a server reads s3:// names, and it writes to none. "

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 from kio_client.core.backend import Detail
 from kio_client.core.batch import MESSAGE_BYTES, Batch
-from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog
 from kio_server.engine.readers.entry_blocks import ReadSize
 from kio_server.engine.readers.objects import Decoder
@@ -59,16 +58,10 @@ def _take(
 ) -> int:
     """Adds one entry from the page cache. Returns the size of the read that holds it, or else 0."""
     size = read_size.guess(room) if room > 0 else 0
-    while (view := source.read_cached(offset, size)) and (form := decoder.form_of(view)):
-        final = offset + len(view) == source.size
-        encodings, rows, cols, data = kernels.scan_objects(view, (0,), form, final)
-        if data:
-            batch.keys.append(key)
-            batch.encodings += encodings
-            batch.rows += rows
-            batch.cols += cols
-            batch.data += data
-            read_size.note(len(data[0]))
+    while (view := source.read_cached(offset, size)) and decoder.form_of(view):
+        if value := decoder.scan_value(view, source.size - offset, False):
+            batch.append(key, value)
+            read_size.note(len(value.data))
             return size
         if size >= room or len(view) < size:
             break

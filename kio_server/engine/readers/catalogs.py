@@ -128,7 +128,7 @@ class Catalog(ABC):
         """The file of an entry that lies whole at an offset, that offset, and the bytes that it may take."""
         columns = self.columns
         offset, source = columns.offsets.item(row), columns.source_ids.item(row)
-        if offset < 0 or columns.range_ids.item(row) >= 0 or not (file := self._file(source)):
+        if offset < 0 or columns.range_ids.item(row) >= 0 or not (file := self.pinned_file(source)):
             return None, 0, 0
         following = min(row + 1, len(columns.offsets) - 1)
         end = columns.offsets.item(following)
@@ -141,7 +141,7 @@ class Catalog(ABC):
         return None
 
     @abstractmethod
-    def _file(self, source: int) -> Source | None:
+    def pinned_file(self, source: int) -> Source | None:
         """The pinned file of this number, if it is one."""
 
     @abstractmethod
@@ -212,12 +212,12 @@ class ScriptCatalog(Catalog):
         return row, key_only(self.place(row))
 
     def _holds(self, source: int) -> bool:
-        if file := self._file(source):
+        if file := self.pinned_file(source):
             file.check()
             return True
         return not self._pinned.is_new(self.origin, to_text(self.columns.sources[source]))
 
-    def _file(self, source: int) -> Source | None:
+    def pinned_file(self, source: int) -> Source | None:
         if source not in self._files:
             name = to_text(self.columns.sources[source])
             if file := self._pinned.listed.get((self.origin, name)):
@@ -268,7 +268,7 @@ class ArchiveCatalog(Catalog):
     def place(self, row: int) -> str:
         return f"{self.origin.name}, byte {self.columns.offsets.item(row)}"
 
-    def _file(self, source: int) -> Source | None:
+    def pinned_file(self, source: int) -> Source | None:
         return self._source
 
 

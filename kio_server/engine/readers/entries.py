@@ -24,12 +24,13 @@ from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.catalogs import Catalog, ScriptCatalog
 from kio_server.engine.readers.entry_blocks import CHEAP_BYTES, EntryBlock, ReadSize
 from kio_server.engine.readers.objects import WHOLE, Cut, Decoder
+from kio_server.engine.readers.scattered import Span, read_scattered
 from kio_server.engine.readers.small_files import read_small_file
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 from kio_server.engine.storage.parallel import overlapped
 from kio_server.engine.storage.pipe_cache import CachePolicy
 from kio_server.engine.storage.sites.base import Site
-from kio_server.engine.storage.sources import StoreError
+from kio_server.engine.storage.sources import Source, StoreError
 
 Selection = tuple[Catalog, NDArray[np.int64], Sequence[Part]]
 """Some rows of a catalog, with either no parts or one part for each row."""
@@ -43,7 +44,7 @@ _MOST_PARTS = 4
 _ENTRY_OVERHEAD = 16
 _FULL_BATCH = BATCH_BYTES * 3 // 4
 _MOST_SEEKS = 256
-"""How many headers or small files are read between two checks for cancellation."""
+"""How many scattered entries or small files are read between two checks for cancellation."""
 
 
 class Entry(NamedTuple):
@@ -142,7 +143,7 @@ class EntryReader:
             else:
                 taken = (
                     self._take_run(block, i)
-                    or self._take_headers(block, i)
+                    or self._take_scattered(block, i)
                     or self._take_files(block, i)
                     or self._take_one(block, i)
                 )
@@ -213,6 +214,8 @@ class EntryReader:
         """Takes what a scan accepts of a run, and returns how many. It leaves faults to `_take_one`."""
         if not (self._decoder.form and self._dense and block.whole[i]):
             return 0
+        if block.ends_run(i) and block.tries > 0 and not block.catalog.in_object_store:
+            return 0
         values = self._decoder.detail is Detail.VALUES
         if not values and not 0 < block.room[i] < _SMALL_ENTRY:
             return 0
@@ -241,44 +244,68 @@ class EntryReader:
 
     def _take_files(self, block: EntryBlock, i: int) -> int:
         """As `_take_run`, for entries that are files of their own."""
-        if block.offsets[i] >= 0 or block.parts or block.file_tries <= 0 or not self._decoder.settled:
+        if block.offsets[i] >= 0 or block.parts or block.tries <= 0 or not self._decoder.settled:
             return 0
         cancellation.check()
         batch, before, limits = self._batch, len(self._batch), self._site.limits
         for row, key in zip(block.rows[i : i + _MOST_SEEKS], block.keys[i : i + _MOST_SEEKS], strict=True):
             if not (value := read_small_file(block.catalog, row, key, self._decoder, limits)):
-                block.file_tries -= 1
+                block.tries -= 1
                 break
             batch.append(key, value)
             self._batch_bytes += len(key) + len(value.data) + _ENTRY_OVERHEAD
             if self._batch_bytes >= _FULL_BATCH:
                 break
-        block.file_tries += len(batch) - before
+        block.tries += len(batch) - before
         return len(batch) - before
 
-    def _take_headers(self, block: EntryBlock, i: int) -> int:
-        """As `_take_run`, for objects that lie far apart in one file, if only their headers are wanted."""
-        if not (block.whole[i] and (scan := self._decoder.scan_header)):
+    def _take_scattered(self, block: EntryBlock, i: int) -> int:
+        """As `_take_run`, for entries that are read one by one, or whose headers alone are wanted."""
+        decoder = self._decoder
+        scan = decoder.scan_header or (
+            decoder.scan_value if decoder.reads_payloads and decoder.form else None
+        )
+        if not (scan and block.whole[i] and block.tries > 0):
             return 0
         cancellation.check()
-        offsets = block.offsets[i : block.file_end(i, min(self._scan_limit, _MOST_SEEKS))]
         try:
-            windows = self._input(block, i)
-            if isinstance(windows, str):
+            if not (spans := self._spans(block, i)):
                 return 0
-            file = windows.source
-            if file.bucket and len(offsets) == 1:  # A header that is declined would be fetched twice.
-                return 0
-            heads = file.read_ranges((offset, HEADER_BYTES) for offset in offsets)
+            batch = read_scattered(block.keys[i : i + len(spans)], spans, scan)
+        except StoreError:
+            raise
         except KioError:
-            return 0
-        taken = Batch()
-        for key, head, offset in zip(block.keys[i : i + len(heads)], heads, offsets, strict=True):
-            if not (value := scan(head, file.size - offset, False)):
+            batch = Batch()
+        taken = len(batch)
+        block.tries += taken or -1
+        self._scan_limit = 4 * taken + 1
+        if decoder.reads_payloads:
+            for data, room in zip(batch.data, block.room[i : i + taken], strict=True):
+                self._note(len(data), room)
+        return self._add(batch)
+
+    def _spans(self, block: EntryBlock, start: int) -> list[Span]:
+        """What `_take_scattered` reads. It goes on into another file only if that one is pinned already."""
+        windows, values = self._input(block, start), self._decoder.reads_payloads
+        if isinstance(windows, str) or (values and windows.source.bucket):
+            return []
+        files: dict[int, Source | None] = {block.sources[start]: windows.source}
+        limits, spans = self._site.limits, list[Span]()
+        budget = min(_FULL_BATCH - self._batch_bytes, limits.max_inflight_bytes)
+        for i in range(start, min(start + min(self._scan_limit, _MOST_SEEKS), len(block.rows))):
+            if not block.whole[i] or budget <= 0 or (values and self._dense and not block.ends_run(i)):
                 break
-            taken.append(key, value)
-        self._scan_limit = 4 * len(taken) + 1
-        return self._add(taken)
+            if (source := block.sources[i]) not in files:
+                pinned = block.catalog.pinned_file(source)
+                files[source] = pinned.seekable() if pinned and not pinned.bucket else None
+            if not (file := files[source]):
+                break
+            size = self._read_size.guess(block.room[i]) if values else HEADER_BYTES
+            size = min(size, limits.max_entry_bytes, limits.max_inflight_bytes)
+            spans.append((file, block.offsets[i], size))
+            budget -= size
+        # One header is no cheaper here, and an object store would be asked twice if it were declined.
+        return [] if len(spans) == 1 and windows.source.bucket else spans
 
     def _take_one(self, block: EntryBlock, i: int) -> int:
         cancellation.check()

@@ -16,6 +16,7 @@ from kio_server.engine.readers.objects import Cut
 CHEAP_BYTES = 8 << 10
 """Reading this many bytes in vain costs no more than a system call."""
 _PAGE = 4096
+_FIRST_TRIES = 3
 _LARGEST_BLIND_READ = 128 << 10
 """A value keeps the whole of its read alive, so a read that the catalog cannot size stays small."""
 
@@ -46,8 +47,8 @@ class EntryBlock:
         self.parts = parts
         self.headers: Batch | None = None
         """The entries' shapes from a stored index, if the call wants no more than those."""
-        self.file_tries = 1
-        """How many more files `read_small_file` may decline, at the cost of a read. Each success adds one."""
+        self.tries = _FIRST_TRIES
+        """How many more reads for a single entry's scan may be in vain. Each that is not adds one."""
         sources, offsets, ranges = columns.source_ids[rows], columns.offsets[rows], columns.range_ids[rows]
         self.sources: list[int] = sources.tolist()
         self.offsets: list[int] = offsets.tolist()
@@ -78,10 +79,8 @@ class EntryBlock:
         last = room if goes_on and 0 < room <= BATCH_BYTES else size.guess(room)
         return self.offsets[stop - 1] - self.offsets[start] + last
 
-    def file_end(self, start: int, most: int) -> int:
-        """The end of the first `most` entries from `start` on that lie whole in one file, in any order."""
-        stop, source = min(start + most, len(self.rows)), self.sources[start]
-        return next((i for i in range(start, stop) if not self.whole[i] or self.sources[i] != source), stop)
+    def ends_run(self, i: int) -> bool:
+        return self._run_ends[bisect_right(self._run_ends, i)] == i + 1
 
     def object_end(self, start: int, most: int) -> int:
         """The end of the first `most` entries from `start` on that are parts of one object."""

@@ -19,7 +19,7 @@ from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 
 BOM = b"\xef\xbb\xbf"
 
-HeaderScan = Callable[[Buffer, int, bool], Packed | None]
+ObjectScan = Callable[[Buffer, int, bool], Packed | None]
 """Takes an object's first bytes, and the `left` and `alone` of its Window. It declines with None."""
 
 _UNDECIDED = "float_matrix"
@@ -81,7 +81,7 @@ class Decoder:
         self.detail = Detail.VALUES if detail is Detail.DECODED else detail
         self._decodes_audio = detail is Detail.DECODED
         self.form = 0
-        self.scan_header: HeaderScan | None = None
+        self.scan_header: ObjectScan | None = None
         """Set if only headers are wanted, and a kernel reads those of the kind."""
         self._kind = ""
         self._undecided = False
@@ -109,6 +109,11 @@ class Decoder:
             if not self.reads_payloads:
                 is_matrix = self.form == kernels.Form.MATRIX
                 self.scan_header = _scan_shape if is_matrix else _HEADER_SCANS.get(kind)
+
+    def scan_value(self, head: Buffer, left: int, alone: bool) -> Packed | None:
+        """The ObjectScan that takes a whole value."""
+        encodings, rows, cols, data = kernels.scan_objects(head, (0,), self.form, len(head) == left)
+        return Packed(encodings[0], rows[0], cols[0], data[0]) if data else None
 
     def form_of(self, view: memoryview) -> int:
         """The form in which to scan for the value that starts here. 0 unless a marker shows its kind."""
@@ -223,7 +228,7 @@ def _scan_shape(head: Buffer, left: int, alone: bool) -> Packed | None:
     return shape and Packed(Encoding.NONE, *shape)
 
 
-_HEADER_SCANS: dict[str, HeaderScan] = {
+_HEADER_SCANS: dict[str, ObjectScan] = {
     "matrix_shape": _scan_shape,
     "wave": codecs.scan_wave_info,
     "wave_info": codecs.scan_wave_info,

@@ -11,6 +11,7 @@ import pytest
 import kio_client as kio
 from kio_server.engine.codecs import kernels
 from kio_server.engine.readers.archives import _FIRST_READ
+from tests.support.archives import assert_same, matrices, write_table
 from tests.support.windows import encode, packed
 
 POSTERIOR = encode("posterior", packed("posterior", [[(1, 0.5)]] * 1637))
@@ -84,3 +85,27 @@ def test_indexing_an_archive_keeps_none_of_its_values():
         assert tracemalloc.get_traced_memory()[1] < 5_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_scattered_entries_share_one_check_of_each_file(compiled, monkeypatch, step):
+    table, lines = {}, []
+    for name in "ab":
+        some = matrices(60, rows=300, prefix=name)
+        table |= some
+        lines += write_table(f"{name}.ark", some)
+    Path("x.scp").write_text("".join(lines[::step]))
+    keys = list(table)[::step]
+    keys = [keys[7 * number % len(keys)] for number in range(len(keys))]
+    opened, looks, stat = kio.open("x.scp"), [], os.stat
+    opened.get_many(keys)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda path: looks.append(path) or stat(path))
+        values = opened.get_many(keys)
+    assert_same(zip(keys, values, strict=True), {key: table[key] for key in keys})
+    assert len(looks) < 8
+
+    with open("b.ark", "ab") as archive:
+        archive.write(b"\n")
+    with pytest.raises(kio.ChangedError, match=r"b\.ark"):
+        opened.get_many(keys)

@@ -115,9 +115,9 @@ class Decoder:
         encodings, rows, cols, data = kernels.scan_objects(head, (0,), self.form, len(head) == left)
         return Packed(encodings[0], rows[0], cols[0], data[0]) if data else None
 
-    def form_of(self, view: memoryview) -> int:
+    def form_of(self, view: Buffer) -> int:
         """The form in which to scan for the value that starts here. 0 unless a marker shows its kind."""
-        if self._codec is None and (marker := marker_in(view)):
+        if self._codec is None and (marker := marker_in(memoryview(view))):
             self.settle(marker.kind)
         return self.form
 

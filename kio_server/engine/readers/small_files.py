@@ -25,7 +25,7 @@ def read_small_file(
         if scan := decoder.scan_header:
             file = catalog.whole_file(row)
             return scan(file.read_once(HEADER_BYTES), file.size, True) if file else None
-        if not (decoder.reads_payloads and (file := catalog.whole_file(row))):
+        if not (decoder.settled and decoder.reads_payloads and (file := catalog.whole_file(row))):
             return None
         value = _value(file, decoder, limits)
     except StoreError:

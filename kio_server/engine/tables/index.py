@@ -76,8 +76,8 @@ class Index:
     def cached_read(
         self, keys: Sequence[bytes], detail: Detail, skip_missing: bool
     ) -> tuple[Batch, bool] | None:
-        """Returns as much of `fetch` as needs no wait, and whether that is all. None if there is nothing."""
-        if not self._answers_from_memory:
+        """Returns as much of `fetch` as a cached read takes, and whether that is all. None for nothing."""
+        if self._site.gives_cursors and not self._answers_from_memory:
             return None
         rows = self._find(keys, skip_missing)
         if -1 in rows:

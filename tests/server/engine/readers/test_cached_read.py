@@ -11,6 +11,7 @@ from kio_client.core.backend import Detail
 from kio_client.core.batch import MESSAGE_BYTES
 from kio_client.tables.routing import open_table
 from kio_client.wire.channels import Channel
+from kio_server.engine.storage.sites.local import LocalSite
 from tests.support.archives import assert_same, matrices, write_table
 
 pytestmark = pytest.mark.usefixtures("compiled")  # a cached read takes only what a scan does
@@ -19,6 +20,12 @@ pytestmark = pytest.mark.usefixtures("compiled")  # a cached read takes only wha
 @pytest.fixture(autouse=True)
 def in_a_cached_folder(page_cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=[False, True], ids=["waiting", "as a server"])
+def either_way(request, monkeypatch):
+    """A local table may wait for the disk, and a server's may not."""
+    monkeypatch.setattr(LocalSite, "gives_cursors", request.param)
 
 
 def warmed(spec):
@@ -30,10 +37,11 @@ def warmed(spec):
 
 @pytest.mark.parametrize("name", ["x.ark", "x.scp"])
 @pytest.mark.parametrize("rows", [1, 300, 5000])
-def test_it_gives_what_a_fetch_does(tmp_path, name, rows):
+def test_it_gives_what_a_fetch_does(either_way, tmp_path, name, rows):
     write_table(tmp_path / "x.ark", matrices(9, rows), tmp_path / "x.scp")
     table, keys = warmed(str(tmp_path / name)), [b"utt00008", b"utt00000", b"utt00004", b"utt00008"]
     [fetched] = table.fetch(keys)
+    fetched.cursor = b""
     assert table.cached_read(keys, Detail.VALUES, skip_missing=False) == fetched
 
 
@@ -49,7 +57,7 @@ def test_an_answer_of_any_length_is_completed(place, count):
         assert_same(zip(keys, opened.get_many(keys), strict=True), {key: table[key] for key in keys})
 
 
-def test_reads_stay_small_after_a_large_entry(tmp_path):
+def test_reads_stay_small_after_a_large_entry(either_way, tmp_path):
     table = matrices(256, rows=400) | {"large": np.ones((4000, 80), np.float32)}
     (tmp_path / "x.scp").write_text("".join(write_table(tmp_path / "x.ark", table)[::-1]))
     opened, keys = warmed(str(tmp_path / "x.scp")), [key.encode() for key in table]

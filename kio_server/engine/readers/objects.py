@@ -78,8 +78,10 @@ class Decoder:
     """Reads the objects of one call. With no kind given, the first object that shows its kind settles it."""
 
     def __init__(self, kind: str, detail: Detail) -> None:
-        self.detail = Detail.VALUES if detail is Detail.DECODED else detail
         self._decodes_audio = detail is Detail.DECODED
+        self.detail = Detail.VALUES if self._decodes_audio else detail
+        self.reads_payloads = self.detail is Detail.VALUES
+        self.settled = False
         self.form = 0
         self.scan_header: ObjectScan | None = None
         """Set if only headers are wanted, and a kernel reads those of the kind."""
@@ -94,18 +96,11 @@ class Decoder:
     def kind(self) -> str:
         return self._kind or _UNDECIDED
 
-    @property
-    def settled(self) -> bool:
-        return self._codec is not None
-
-    @property
-    def reads_payloads(self) -> bool:
-        return self.detail is Detail.VALUES and self._kind not in ("matrix_shape", "wave_info")
-
     def settle(self, kind: str) -> None:
         if kind and not self.settled:
             self._codec = codecs.codec_for(kind)
-            self._kind, self.form = kind, self._codec.form
+            self._kind, self.form, self.settled = kind, self._codec.form, True
+            self.reads_payloads &= kind not in ("matrix_shape", "wave_info")
             if not self.reads_payloads:
                 is_matrix = self.form == kernels.Form.MATRIX
                 self.scan_header = _scan_shape if is_matrix else _HEADER_SCANS.get(kind)
@@ -128,8 +123,8 @@ class Decoder:
             batch.cols = [1] * len(batch)
         if self.detail is not Detail.VALUES:
             batch.encodings, batch.data = [Encoding.NONE] * len(batch), [b""] * len(batch)
-        if self.detail is Detail.KEYS:
-            batch.rows, batch.cols = [0] * len(batch), [0] * len(batch)
+            if self.detail is Detail.KEYS:
+                batch.rows, batch.cols = [0] * len(batch), [0] * len(batch)
         return batch
 
     def whole(self, window: Window) -> tuple[Packed, int]:

@@ -141,12 +141,31 @@ def arrays(variant, data):
     return pieces, [np.nan_to_num(array) for array in made]
 
 
-def chunks(variant, data):
-    """Two entries whose shapes may not suit their bytes."""
+def two_entries(kind, data):
+    """Their shapes may not suit their bytes."""
     head, body = data[:7].ljust(7, b"\1"), data[7:]
     pieces = [fenced(body[: head[6]]), fenced(body[head[6] :])]
     columns = [head[0] % 10, head[1] % 10], [head[2], head[3] - 1], [head[4], head[5]]
-    batch = Batch(ARRAY_KINDS[variant % 128 % len(ARRAY_KINDS)], [b"a", b"b"], *columns, pieces)
+    return Batch(kind, [b"a", b"b"], *columns, pieces)
+
+
+def pad_into(variant, data):
+    batch, out = two_entries("float_matrix", data), np.empty((2, variant % 16, variant // 16), np.float32)
+    if client_kernels.pad_into(batch, out, 7):
+        matrices = client_kernels.arrays(batch.encodings, batch.rows, batch.cols, batch.data, 2)
+        for row, matrix in zip(out, matrices, strict=True):
+            assert row[: len(matrix)].tobytes() == matrix.tobytes() and (row[len(matrix) :] == 7).all()
+
+
+def scale_columns(variant, data):
+    cols, values = variant % 32 + 1, array_of(data.ljust(64), np.int8) / 7
+    matrix = values[: len(values) // cols * cols].reshape(-1, cols).astype(np.float32)
+    client_kernels.scale_columns(matrix, matrix[0], matrix[-1], matrix)
+    return matrix
+
+
+def chunks(variant, data):
+    batch = two_entries(ARRAY_KINDS[variant % 128 % len(ARRAY_KINDS)], data)
     return [(each.keys, np.nan_to_num(each.data), each.offsets) for each in chunks_of(batch, variant < 128)]
 
 
@@ -222,6 +241,8 @@ CALLS = (
     decode_flac,
     chunks,
     scan_audio,
+    pad_into,
+    scale_columns,
 )
 
 

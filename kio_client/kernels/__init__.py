@@ -7,10 +7,11 @@ and AVX-512. Only the filterbank differs from its twin, by rounding.
 """
 
 from kio_client.kernels.compression import compress
-from kio_client.kernels.decoding import arrays, concatenated, split
+from kio_client.kernels.decoding import arrays, concatenated, pad_into, split
 from kio_client.kernels.dispatch import IMPLEMENTATION
 from kio_client.kernels.entry import SMALL_KINDS, EntryFields, pack_small_entry
 from kio_client.kernels.expansion import expand
 from kio_client.kernels.flac import decode_flac
 from kio_client.kernels.interpolation import interpolate_rows
+from kio_client.kernels.scaling import scale_columns
 from kio_client.kernels.strings import KeyIndex, Strings

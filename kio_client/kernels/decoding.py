@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kio_client.core.batch import Buffer, Encoding
+from kio_client.core.batch import Batch, Buffer, Encoding
 from kio_client.core.errors import DataError
 from kio_client.core.packed_layouts import DTYPES, GRIDS
 from kio_client.kernels import dispatch
@@ -51,7 +51,17 @@ def concatenated(
     if not (dispatch.compiled and total >= 0 and total * cols[0] <= sum(map(len, data))):
         return None
     out = np.empty((total, *like.shape[1:]), like.dtype)
-    return out if dispatch.native.concatenate(encodings, rows, cols, data, out) else None
+    return out if dispatch.native.join(encodings, rows, cols, data, out) else None
+
+
+def pad_into(batch: Batch, out: NDArray[Any], pad: float) -> bool:
+    """Decodes matrix `i` into the first rows of `out[i]`, and fills the other rows with `pad`.
+
+    This is a shortcut that takes the GIL back only once. It returns False if an entry is malformed or has
+    another type or width, if `out` is not float32, or if there is no C.
+    """
+    columns = batch.encodings, batch.rows, batch.cols, batch.data
+    return dispatch.compiled and dispatch.native.join(*columns, out, pad)
 
 
 def _array(rank: int, encoding: int, rows: int, cols: int, data: Buffer) -> NDArray[Any]:

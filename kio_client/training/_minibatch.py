@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kio_client import kernels
 from kio_client.core.batch import Batch
 from kio_client.core.errors import DataError, UsageError, located
 from kio_client.core.keys import quoted
@@ -74,14 +75,13 @@ class PaddedMatrices:
     def can_hold(column: Batch) -> bool:
         return column.kind in ("float_matrix", "compressed_matrix") and len(set(column.cols)) == 1
 
-    def decoded(self, name: str, column: Batch) -> Iterator[NDArray[np.float32]]:
-        """Decodes each matrix into its place when it is asked for, and yields the place."""
-        for key, value, place in zip(column.keys, column.values(), self.places, strict=True):
-            try:
-                unpack_into(value, place)
-            except DataError as error:
-                raise located(error, f"field {name!r}, key {quoted(key)}") from None
-            yield place
+    def decoded(self, name: str, column: Batch) -> list[NDArray[np.float32]]:
+        """Decodes each matrix into its place, and returns the places."""
+        try:
+            _decode_into(self.array, column.keys, column, pad=0)
+        except DataError as error:
+            raise located(error, f"field {name!r}") from None
+        return self.places
 
     def fits(self, values: Any) -> bool:
         """Whether the stages kept the shapes and the type."""
@@ -160,13 +160,19 @@ def emptied(batch: Minibatch) -> Minibatch:
 def _add_packed(batch: Minibatch, name: str, column: Batch, pad: float) -> None:
     dim = _shared(batch.keys, column.cols, column.rows, "dimension")
     dtype = np.float64 if column.kind == "double_matrix" else np.float32
-    array = _allocate(batch, name, column.rows, (dim,), np.dtype(dtype), pad)
-    for row, value in enumerate(column.values()):
+    _decode_into(_allocate(batch, name, column.rows, (dim,), np.dtype(dtype)), batch.keys, column, pad)
+
+
+def _decode_into(array: NDArray[Any], keys: Sequence[str | bytes], column: Batch, pad: float) -> None:
+    if kernels.pad_into(column, array, pad):
+        return
+    for key, row, value in zip(keys, array, column.values(), strict=True):
+        row[value.rows :] = pad
         if value.rows:
             try:
-                unpack_into(value, array[row, : value.rows])
+                unpack_into(value, row[: value.rows])
             except DataError as error:
-                raise located(error, f"key {quoted(batch.keys[row])}") from None
+                raise located(error, f"key {quoted(key)}") from None
 
 
 def _add_values(batch: Minibatch, name: str, values: list[Any], pad: float) -> None:
@@ -188,10 +194,11 @@ def _add_arrays(batch: Minibatch, name: str, arrays: list[NDArray[Any]], pad: fl
         return
     lengths = list(map(len, arrays))
     shape = _shared(batch.keys, [array.shape[1:] for array in arrays], lengths, "frame shape")
-    target = _allocate(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}), pad)
-    for row, array in enumerate(arrays):
+    target = _allocate(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}))
+    for row, array in zip(target, arrays, strict=True):
+        row[len(array) :] = pad
         if len(array):
-            target[row, : len(array)] = array
+            row[: len(array)] = array
 
 
 def _add_waves(batch: Minibatch, name: str, waves: list[Signal], pad: float) -> None:
@@ -206,13 +213,11 @@ def _add_waves(batch: Minibatch, name: str, waves: list[Signal], pad: float) -> 
 
 
 def _allocate(
-    batch: Minibatch, name: str, lengths: list[int], shape: tuple[int, ...], dtype: np.dtype[Any], pad: float
+    batch: Minibatch, name: str, lengths: list[int], shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> NDArray[Any]:
-    """Adds to `batch` an array in which only the padding is written."""
+    """Adds to `batch` an array in which nothing is written yet."""
     array = batch.fields[name] = np.empty((len(lengths), max(lengths), *shape), dtype)
     batch.lengths[name] = np.array(lengths, np.int64)
-    for row, length in enumerate(lengths):
-        array[row, length:] = pad
     return array
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kio_client import kernels
 from kio_client.core.arguments import whole
 from kio_client.core.errors import UsageError
 from kio_client.core.rng import crop_start
@@ -45,12 +46,8 @@ def normalized(
         if not count >= 1:
             raise UsageError(f"the CMVN statistics count {count:g} frames; at least 1 is needed")
     mean = sums / count
-    if not norm_vars:
-        np.subtract(feats, mean.astype(feats.dtype), out=result)
-        return result
-    scale = 1 / np.sqrt(np.maximum(squares / count - mean * mean, 1e-20))
-    np.multiply(feats, scale.astype(feats.dtype), out=result)
-    result -= (mean * scale).astype(feats.dtype)
+    scale = 1 / np.sqrt(np.maximum(squares / count - mean * mean, 1e-20)) if norm_vars else np.ones(dim)
+    kernels.scale_columns(feats, scale, mean * scale, result)
     return result
 
 

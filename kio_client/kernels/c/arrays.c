@@ -1,5 +1,5 @@
-/* Makes the array of an entry. This is in C because a call of numpy from Python costs more than copying a
- * small array does. */
+/* Makes the array of an entry, or one array of many. This is in C because a call of numpy from Python costs
+ * more than copying a small array does. */
 #include "compressed.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -45,16 +45,18 @@ static void fill(const Entry *entry, void *out) {
     const uint8_t *data = entry->data.buf;
     size_t size = size_of(entry);
     if (size == 0) return;
-    PyThreadState *state = release_gil(size);
     if (entry->encoding == TAGGED_INT32) untag(data, size / 4, out);
     else if (NUMBERS[entry->encoding].stored) memcpy(out, data, size);
     else expand(entry->encoding, entry->header, data + sizeof(Header), out);
-    acquire_gil(state);
 }
 
 static PyObject *make(const Entry *entry, int rank) {
     PyObject *array = PyArray_SimpleNew(rank, entry->shape, NUMBERS[entry->encoding].type);
-    if (array) fill(entry, PyArray_DATA((PyArrayObject *)array));
+    if (!array) return NULL;
+    void *out = PyArray_DATA((PyArrayObject *)array);
+    PyThreadState *state = release_gil(size_of(entry));
+    fill(entry, out);
+    acquire_gil(state);
     return array;
 }
 
@@ -76,30 +78,57 @@ PyObject *kio_array(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize
     return array;
 }
 
-/* Fills the start of `out` with entry i of the columns. Returns its size there, or -1 if it is declined. */
-static Py_ssize_t put(PyObject *const columns[4], Py_ssize_t i, int type, char *out, size_t room) {
-    Entry entry = {.encoding = int_at(columns[0], i),
-                   .shape = {int_at(columns[1], i), int_at(columns[2], i)}};
+/* Takes entry i of the columns. If it returns true, the caller must release the entry's data. */
+static bool take(PyObject *const columns[4], Py_ssize_t i, int type, Entry *entry) {
+    *entry = (Entry){.encoding = int_at(columns[0], i), .shape = {int_at(columns[1], i), int_at(columns[2], i)}};
     PyObject *data = PyErr_Occurred() ? NULL : PyList_GetItem(columns[3], i);
-    if (!data || PyObject_GetBuffer(data, &entry.data, PyBUF_SIMPLE) < 0) return -1;
-    bool fits = is_sound(&entry, 2) && NUMBERS[entry.encoding].type == type && size_of(&entry) <= room;
-    if (fits) fill(&entry, out);
-    PyBuffer_Release(&entry.data);
-    return fits ? (Py_ssize_t)size_of(&entry) : -1;
+    if (!data || PyObject_GetBuffer(data, &entry->data, PyBUF_SIMPLE) < 0) return false;
+    if (is_sound(entry, 2) && NUMBERS[entry->encoding].type == type) return true;
+    PyBuffer_Release(&entry->data);
+    return false;
 }
 
-PyObject *kio_concatenate(PyObject *Py_UNUSED(module), PyObject *args) {
+static bool concatenate(const Entry *entries, size_t count, PyArrayObject *out) {
+    u128 total = 0;
+    for (size_t i = 0; i < count; i++) total += size_of(entries + i);
+    if (total != (size_t)PyArray_NBYTES(out)) return false;
+    char *at = PyArray_BYTES(out);
+    PyThreadState *state = release_gil(total);
+    for (size_t i = 0; i < count; at += size_of(entries + i++)) fill(entries + i, at);
+    acquire_gil(state);
+    return true;
+}
+
+static bool stack(const Entry *entries, Py_ssize_t count, PyArrayObject *out, float pad) {
+    if (PyArray_TYPE(out) != NPY_FLOAT32 || PyArray_NDIM(out) != 3 || PyArray_DIM(out, 0) != count) return false;
+    Py_ssize_t rows = PyArray_DIM(out, 1), cols = PyArray_DIM(out, 2);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (entries[i].shape[0] > rows || entries[i].shape[1] != cols) return false;
+    float *at = PyArray_DATA(out);
+    PyThreadState *state = release_gil(sizeof(float) * count * rows * cols);
+    for (Py_ssize_t i = 0; i < count; i++, at += rows * cols) {
+        fill(entries + i, at);
+        for (Py_ssize_t k = entries[i].shape[0] * cols; k < rows * cols; k++) at[k] = pad;
+    }
+    acquire_gil(state);
+    return true;
+}
+
+/* The entries lie end to end in `out`. With a last argument, each is padded with it to a row of `out`. */
+PyObject *kio_join(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *columns[4];
     PyArrayObject *out;
-    if (!PyArg_ParseTuple(args, "O!O!O!O!O!", &PyList_Type, columns, &PyList_Type, columns + 1, &PyList_Type,
-                          columns + 2, &PyList_Type, columns + 3, &PyArray_Type, &out))
+    float pad = 0;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!O!|f", &PyList_Type, columns, &PyList_Type, columns + 1,
+                          &PyList_Type, columns + 2, &PyList_Type, columns + 3, &PyArray_Type, &out, &pad))
         return NULL;
-    if (!PyArray_ISCARRAY(out)) Py_RETURN_FALSE;
-    Py_ssize_t filled = 0, total = PyArray_NBYTES(out);
-    for (Py_ssize_t i = 0; i < PyList_Size(columns[0]); i++) {
-        Py_ssize_t size = put(columns, i, PyArray_TYPE(out), PyArray_BYTES(out) + filled, total - filled);
-        if (size < 0) return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
-        filled += size;
-    }
-    return PyBool_FromLong(filled == total);
+    Py_ssize_t count = PyList_Size(columns[0]), taken = 0;
+    Entry *entries = PyMem_New(Entry, count);
+    if (!entries) return PyErr_NoMemory();
+    while (taken < count && take(columns, taken, PyArray_TYPE(out), entries + taken)) taken++;
+    bool joined = taken == count && PyArray_ISCARRAY(out) &&
+                  (PyTuple_Size(args) > 5 ? stack(entries, count, out, pad) : concatenate(entries, count, out));
+    while (taken) PyBuffer_Release(&entries[--taken].data);
+    PyMem_Free(entries);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(joined);
 }

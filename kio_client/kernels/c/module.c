@@ -1,8 +1,8 @@
 /* The extension module kio_client.kernels._native. */
 #include "kernels.h"
 
-Kernel kio_compress, kio_concatenate, kio_decode_flac, kio_expand, kio_fbank, kio_find_keys,
-    kio_index_keys, kio_interpolate_rows, kio_split, kio_take_strings;
+Kernel kio_compress, kio_decode_flac, kio_expand, kio_fbank, kio_find_keys, kio_index_keys,
+    kio_interpolate_rows, kio_join, kio_scale_columns, kio_split, kio_take_strings;
 typedef PyObject *FastcallKernel(PyObject *module, PyObject *const *args, Py_ssize_t count);
 FastcallKernel kio_array, kio_pack_small_entry;
 
@@ -25,14 +25,15 @@ static PyMethodDef functions[] = {
     {"allow_avx", allow_avx, METH_VARARGS, NULL},
     {"array", (PyCFunction)(void (*)(void))kio_array, METH_FASTCALL, NULL},
     {"compress", kio_compress, METH_VARARGS, NULL},
-    {"concatenate", kio_concatenate, METH_VARARGS, NULL},
     {"decode_flac", kio_decode_flac, METH_VARARGS, NULL},
     {"expand", kio_expand, METH_VARARGS, NULL},
     {"fbank", kio_fbank, METH_VARARGS, NULL},
     {"find_keys", kio_find_keys, METH_VARARGS, NULL},
     {"index_keys", kio_index_keys, METH_VARARGS, NULL},
     {"interpolate_rows", kio_interpolate_rows, METH_VARARGS, NULL},
+    {"join", kio_join, METH_VARARGS, NULL},
     {"pack_small_entry", (PyCFunction)(void (*)(void))kio_pack_small_entry, METH_FASTCALL, NULL},
+    {"scale_columns", kio_scale_columns, METH_VARARGS, NULL},
     {"split", kio_split, METH_VARARGS, NULL},
     {"take_strings", kio_take_strings, METH_VARARGS, NULL},
     {0},

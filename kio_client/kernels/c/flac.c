@@ -60,50 +60,59 @@ INLINE uint32_t take_unary(Bits *in) {
 
 INLINE int32_t unfolded(uint32_t code) { return code >> 1 ^ -(code & 1); }
 
-INLINE void take_rice(Bits *in, unsigned width, int32_t *out, const int32_t *end) {
-    while (out < end) {
-        /* As many codes as one word is likely to hold, so that the loop's end can be predicted. */
+/* Turns residuals into samples. The latest sample stays in a register, and is added last. */
+typedef struct {
+    const int64_t *weights;
+    unsigned order, shift;
+    int32_t *next, latest;
+} Predictor;
+
+INLINE void restore(Predictor *p, int32_t residual) {
+    int64_t sum = 0;
+#pragma GCC unroll 12
+    for (unsigned back = p->order; back > 1; back--) sum += p->weights[back - 1] * *(p->next - back);
+    *p->next++ = p->latest = residual + ((sum + p->weights[0] * p->latest) >> p->shift);
+}
+
+INLINE unsigned rice_length(uint64_t word, unsigned width) { return __builtin_clzll(word | 1) + 1 + width; }
+
+/* The code's bits hold a one where the count of its zeros belongs. */
+INLINE int32_t rice_value(uint64_t word, unsigned length, unsigned width) {
+    return unfolded((word >> (64 - length)) + ((length - width - 2) << width));
+}
+
+/* Each code waits for the one before it, and so does each sample. In one loop, the two waits overlap. */
+INLINE void take_rice(Bits *in, unsigned width, Predictor *predictor, const int32_t *end) {
+    while (predictor->next < end) {
         uint64_t word = peek(in);
-        unsigned used = 0, count = MIN(end - out, width < 7 ? 5 : width < 11 ? 4 : 3), taken = 0;
-        for (; taken < count && word; taken++) {
-            unsigned zeros = __builtin_clzll(word), length = zeros + 1 + width;
-            if (used + length > PEEKED_BITS) break;
-            *out++ = unfolded((word >> (64 - length)) + ((zeros - 1) << width));
-            word <<= length;
-            used += length;
-        }
-        in->position += used;
-        if (!taken) {
+        unsigned first = rice_length(word, width), second = rice_length(word << first % 64, width);
+        if (__builtin_expect(first + second <= PEEKED_BITS && predictor->next + 1 < end, 1)) {
+            in->position += first + second;
+            restore(predictor, rice_value(word, first, width));
+            restore(predictor, rice_value(word << first, second, width));
+        } else {
             uint32_t high = take_unary(in);
-            *out++ = unfolded(high << width | take(in, width));
+            restore(predictor, unfolded(high << width | take(in, width)));
         }
     }
 }
 
-INLINE bool take_residual(Bits *in, int32_t *samples, unsigned block, unsigned order) {
+/* `samples` begins with as many as the predictor's order. */
+INLINE bool take_predicted(Bits *in, int32_t *samples, unsigned block, const int64_t *weights, unsigned order,
+                           unsigned shift) {
     unsigned method = take(in, 2), splits = take(in, 4), size = block >> splits, escape = method ? 31 : 15;
     if (method > 1 || size << splits != block || size < order) return false;
-    for (unsigned start = order, stop = size; stop <= block; start = stop, stop += size) {
+    Predictor predictor = {weights, order, shift, samples + order, order ? samples[order - 1] : 0};
+    for (unsigned stop = size; stop <= block; stop += size) {
         unsigned width = take(in, 4 + method);
         if (width != escape) {
-            take_rice(in, width, samples + start, samples + stop);
+            take_rice(in, width, &predictor, samples + stop);
         } else {
             width = take(in, 5);
-            for (unsigned i = start; i < stop; i++) samples[i] = take_signed(in, width);
+            while (predictor.next < samples + stop) restore(&predictor, take_signed(in, width));
         }
     }
     return true;
-}
-
-/* Adds the prediction to each residual. The latest sample stays in a register, and is added last. */
-INLINE void predict(int32_t *samples, unsigned block, const int64_t *weights, unsigned order, int shift) {
-    int32_t latest = samples[order - 1];
-    for (int32_t *next = samples + order; next < samples + block; next++) {
-        int64_t sum = 0;
-#pragma GCC unroll 12
-        for (unsigned back = order; back > 1; back--) sum += weights[back - 1] * *(next - back);
-        *next = latest = *next + ((sum + weights[0] * latest) >> shift);
-    }
 }
 
 INLINE bool take_subframe(Bits *in, int32_t *samples, unsigned block, unsigned bits) {
@@ -126,42 +135,49 @@ INLINE bool take_subframe(Bits *in, int32_t *samples, unsigned block, unsigned b
             if (precision > 15 || (shift = take(in, 5)) > 15) return false;
             for (unsigned i = 0; i < order; i++) weights[i] = take_signed(in, precision);
         }
-        if (!take_residual(in, samples, block, order)) return false;
+        bool whole;
 #define UNROLLED(n) \
-    case n: predict(samples, block, weights, n, shift); break;
+    case n: whole = take_predicted(in, samples, block, weights, n, shift); break;
         switch (order) {
             UNROLLED(1) UNROLLED(2) UNROLLED(3) UNROLLED(4) UNROLLED(5) UNROLLED(6)
             UNROLLED(7) UNROLLED(8) UNROLLED(9) UNROLLED(10) UNROLLED(11) UNROLLED(12)
-        case 0: break;
-        default: predict(samples, block, weights, order, shift);
+        default: whole = take_predicted(in, samples, block, weights, order, shift);
         }
+        if (!whole) return false;
     }
     if (wasted)
         for (unsigned i = 0; i < block; i++) samples[i] = (uint32_t)samples[i] << wasted;
     return true;
 }
 
-/* Row n has the CRC of each byte when n zeros follow it. */
-static uint16_t crc_tables[8][256];
+static uint16_t crc_of_byte[256];
 
-__attribute__((constructor)) static void fill_crc_tables(void) {
+__attribute__((constructor)) static void fill_crc_table(void) {
     for (unsigned byte = 0; byte < 256; byte++) {
         uint16_t crc = byte << 8;
-        for (int row = 0; row < 8; row++) {
-            for (int bit = 0; bit < 8; bit++) crc = crc << 1 ^ (crc >> 15 ? 0x8005 : 0);
-            crc_tables[row][byte] = crc;
-        }
+        for (int bit = 0; bit < 8; bit++) crc = crc << 1 ^ (crc >> 15 ? 0x8005 : 0);
+        crc_of_byte[byte] = crc;
     }
 }
 
+/* The CRC is a remainder by x^16 + x^15 + x^2 + 1, and the 64th power of that has the same four terms in
+ * x^64. So the CRC stays the same if a word is dropped, and is added instead to the words 1, 14 and 16 places
+ * after it. That leaves only the last bytes to the table. */
 INLINE uint16_t crc16(const uint8_t *bytes, const uint8_t *end) {
-    uint16_t crc = 0;
-    for (; end - bytes >= 8; bytes += 8) {
-        uint16_t sum = crc_tables[7][bytes[0] ^ crc >> 8] ^ crc_tables[6][bytes[1] ^ (crc & 255)];
-        for (int i = 2; i < 8; i++) sum ^= crc_tables[7 - i][bytes[i]];
-        crc = sum;
+    uint64_t carried[16] = {0};
+    for (; (size_t)(end - bytes) >= 2 * sizeof carried; bytes += sizeof carried) {
+#pragma GCC unroll 16
+        for (int i = 0; i < 16; i++) {
+            uint64_t word = carried[i] ^= ((const any_u64 *)bytes)[i];
+            carried[(i + 1) % 16] ^= word;
+            carried[(i + 14) % 16] ^= word;
+        }
     }
-    while (bytes < end) crc = crc << 8 ^ crc_tables[0][*bytes++ ^ crc >> 8];
+    uint16_t crc = 0;
+    for (size_t i = 0; bytes + i < end; i++) {
+        uint8_t byte = bytes[i] ^ (i < sizeof carried ? ((uint8_t *)carried)[i] : 0);
+        crc = crc << 8 ^ crc_of_byte[byte ^ crc >> 8];
+    }
     return crc;
 }
 

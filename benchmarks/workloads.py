@@ -131,6 +131,7 @@ def sections(data: Data) -> list[Section]:
             "kaldiio's functions",
             "Local files. `load_mat` opens the archive for each key, and `load_scp` keeps it open.",
             list(_kaldiio(data)),
+            summarized=True,
         ),
         startup_section(data.table, data.compressed),
         saving_section(data.table),

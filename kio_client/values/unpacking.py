@@ -53,6 +53,8 @@ def group_size(batch: Batch) -> int:
     """How many values to make at once. More would overflow the CPU cache or start the garbage collector."""
     if batch.kind in _SINGLY:
         return 1
+    if batch.kind in ("matrix_shape", "wave_info"):  # Their rows and cols describe no numbers of their own.
+        return _GROUP_VALUES
     numbers = sum(map(mul, batch.rows, batch.cols)) + 1
     return min(1 + _GROUP_NUMBERS * len(batch) // numbers, _GROUP_VALUES)
 
@@ -176,10 +178,11 @@ def _wave(value: Packed) -> WaveData:
     return WaveData._owning(float(rate), samples.T.astype(np.float32, order="C", copy=is_view))
 
 
-def _wave_info(value: Packed) -> WaveInfo:
-    _require(len(value.data) == AUDIO_INFO.size)
-    rate, width, big_endian = AUDIO_INFO.unpack(value.data)
-    return WaveInfo(float(rate), value.rows, value.cols, width * value.cols, bool(big_endian))
+def _wave_infos(batch: Batch, kind: Kind, cast: bool) -> Iterator[Any]:
+    for rows, cols, data in zip(batch.rows, batch.cols, batch.data, strict=True):
+        _require(len(data) == AUDIO_INFO.size)
+        rate, width, big_endian = AUDIO_INFO.unpack(data)
+        yield WaveInfo(float(rate), rows, cols, width * cols, bool(big_endian))
 
 
 def _counts(rows: int, data: Buffer) -> tuple[tuple[int, ...], memoryview]:
@@ -219,6 +222,7 @@ def _gauss_post(value: Packed) -> list[list[tuple[int, NDArray[np.float32]]]]:
 
 _IN_BULK: dict[str, Callable[[Batch, Kind, bool], Iterable[Any]]] = {
     "matrix_shape": _shapes,
+    "wave_info": _wave_infos,
     "int32": _scalars,
     "float": _scalars,
     "double": _scalars,
@@ -236,5 +240,4 @@ _SINGLY: dict[str, Callable[[Packed], Any]] = {
     "posterior": _posterior,
     "gauss_post": _gauss_post,
     "wave": _wave,
-    "wave_info": _wave_info,
 }

@@ -18,7 +18,7 @@ from kio_server.engine.readers.objects import Decoder, text_start
 from kio_server.engine.readers.windows import HEADER_BYTES, Windows
 
 _KEY = re.compile(rb"\s*([^\x00-\x20\x7f]*)")
-_LARGE_ENTRY = 128 << 10
+_LARGE_ENTRY = 512 << 10
 """Larger entries get a read each. Smaller ones share reads, and the one that a read cuts is read again."""
 _SMALL_ENTRY = 64 << 10
 """Where only headers are wanted, it is quicker to read through smaller entries than to hop over them."""

@@ -13,6 +13,7 @@ import pytest
 import kio_client as kio
 from kio_client.core.backend import CONTENT, Detail, content_hash, covers_all
 from kio_client.tables.routing import open_table
+from kio_client.wire.balancing import Balancer
 from tests.support.archives import assert_same, matrices, until_error, write_table
 from tests.support.indexes import flip_bit, index, offset_in, write_wave
 from tests.support.operation import scrape
@@ -43,6 +44,8 @@ def copied(replicas, name, table, monkeypatch):
 
 def test_a_bad_block_is_read_from_another_replica_and_logged_and_counted(replicas, monkeypatch):
     url, lines = copied(replicas, "rot", TABLE, monkeypatch)
+    # The balancer chooses at random, and might never ask the damaged replica for the bad block.
+    monkeypatch.setattr(Balancer, "ordered", lambda self, addresses, in_order: addresses)
     flip_bit("a.ark", offset_in(lines[20]) + 5000)
     with kio.open(url) as table:
         for _ in range(3):

@@ -33,6 +33,8 @@ class Schema:
     """The field whose length is that of an utterance. It is empty if no field holds sequences."""
     mapped: bool = False
     """Whether a user's function has run. If so, examples may have more fields than are described."""
+    added_scale: float | None = INT16_SCALE
+    """The full scale of audio that a user's function adds. None once a function got audio on another."""
     computed: bool = False
     """Whether the main field was computed from audio, so that a data dir's statistics are not about it."""
     kept_audio: str = ""
@@ -62,9 +64,7 @@ class Schema:
     def audio_scale(self, stage: str, field: str | None = None) -> float:
         """The full scale of `field`, or of the main field. Raises UsageError if it is unknown."""
         scales = {name: each.scale for name, each in self.fields.items() if each.kind == "wave"}
-        # Audio that a user's function adds is on the int16 scale, unless the function got audio that is not.
-        added = INT16_SCALE if all(scales.values()) else None
-        if scale := scales.get(field or self.audio_field(stage), added):
+        if scale := scales.get(field or self.audio_field(stage), self.added_scale):
             return scale
         raise UsageError(
             f"{stage} cannot tell the scale of audio that went through unit_scale() and then map(). "

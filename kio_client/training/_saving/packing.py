@@ -69,8 +69,7 @@ def _packed(
         before = stored.slice(place, place + 1) if stored else None
         try:
             if isinstance(value, Signal):
-                is_known = schema.fields.get(name, FieldDescription()).kind == "wave"
-                entry = _audio(value, schema.audio_scale("save", name) if is_known else INT16_SCALE, before)
+                entry = _audio(value, schema.audio_scale("save", name), before)
             elif before and before.encodings[0] in COMPRESSED and np.array_equal(value, *values_of(before)):
                 [entry] = before.values()
             else:

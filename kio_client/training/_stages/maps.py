@@ -39,6 +39,8 @@ class Map(Stage):
         self.stream, self.key = stream, key
         unknown = {name: _after_map(each) for name, each in given.fields.items() if field in (None, name)}
         self.schema = replace(given.updated(unknown), mapped=True)
+        if field is None and any(each.kind == "wave" and not each.scale for each in unknown.values()):
+            self.schema = replace(self.schema, added_scale=None)
 
     def apply(self, example: Example, operand: Any, context: RandomContext) -> None:
         before = example.get(self.schema.main)

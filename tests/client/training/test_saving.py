@@ -152,6 +152,42 @@ def test_audio_of_a_doubtful_scale_is_not_saved_silently(audio, root):
         scaled.save(root / "saved")
 
 
+def renamed(example):
+    return {"clean": example["wav"]}
+
+
+def copied(example):
+    return example | renamed(example)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda data: data.map(renamed),
+        lambda data: data.map(copied).map(lambda wave: wave.data.numpy().T[::160], "wav", frame_shift=0.01),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*changes the length of the audio")
+def test_audio_that_a_map_adds_after_unit_scale_is_not_saved(audio, root, transform):
+    with pytest.raises(kio.UsageError, match="cannot tell the scale"):
+        transform(kio.Dataset(audio).unit_scale()).save(root / "saved")
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda data: data.map(copied),
+        lambda data: data.map(copied).unit_scale(),
+        lambda data: data.map(copied).unit_scale().fbank(8),
+    ],
+)
+def test_audio_that_a_map_adds_on_the_int16_scale_keeps_its_samples(audio, root, transform):
+    transform(kio.Dataset(audio)).save(root / "saved")
+    with kio.open(root / "saved/clean.scp") as saved:
+        for key, wave in kio.read(audio / "wav.scp"):
+            np.testing.assert_array_equal(saved[key].data.numpy(), wave.data.numpy())
+
+
 def test_segments_become_recordings(root, reach):
     source = make_audio_dir(root / "source", {"a": noise(8000, 0.25), "b": noise(8000, 0.5)}, "segments")
     kio.Dataset(source, ["wav", "text", "segments"]).save(reach(root / "saved"))

@@ -11,7 +11,7 @@ from kio_client.core.keys import to_text
 from kio_client.core.specifiers import is_url, names_table, parse_read
 from kio_client.tables.routing import load_batch
 from kio_server.cli import corpora, terminal
-from kio_server.cli.verify.data_dir_tables import tables_in
+from kio_server.cli.verify.data_dir_tables import is_usual, tables_in
 from kio_server.engine.storage.filenames import Filename
 from kio_server.engine.storage.sites.base import Site
 from kio_server.engine.storage.sites.local import LocalSite
@@ -53,6 +53,6 @@ def _of_data_dir(site: Site, folder: str) -> Iterator[Source]:
             yield from _of_table(site, table.spec)
     # Any file of the folder may be opened as a field.
     for entry in site.browse(folder):
-        if not entry.folder:
-            path = os.path.join(folder, entry.name)
+        path = os.path.join(folder, entry.name)
+        if not entry.folder and (is_usual(entry.name) or site.exists(path)):
             yield from filter(None, (site.file(Filename(path)), find_index(site, path)))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 
 from kio_client.core.backend import KINDS_FILE, Batches, FileInfo
-from kio_client.core.errors import AccessError, MissingFileError
+from kio_client.core.errors import AccessError, KioError, MissingFileError
 from kio_client.corpora.fields import SCRIPT_KINDS, kinds_in
 from kio_client.tables.routing import browse, read_batches
 from kio_server.cli.verify.table_checks import TableCheck
@@ -14,6 +15,13 @@ from kio_server.engine.writers.folders import KALDI_LISTS
 _SCRIPTS = {f"{field}.scp": kind for field, kind in SCRIPT_KINDS.items()}
 _USUAL = (*_SCRIPTS, "text", "segments", "utt2spk", "spk2utt", "utt2num_frames")
 
+_log = logging.getLogger("kio")
+
+
+def is_usual(name: str) -> bool:
+    """Whether the file has a fixed meaning in a data dir, so that it must not be left out."""
+    return name in (*_SCRIPTS, KINDS_FILE, "frame_shift") or bool(KALDI_LISTS.fullmatch(name))
+
 
 def tables_in(
     folder: str,
@@ -21,17 +29,19 @@ def tables_in(
     read_tokens: Callable[[str], Batches] = lambda path: read_batches([f"ark:{path}"], "token", None),
 ) -> list[TableCheck]:
     """Raises MissingFileError if it has none."""
-    names = {file.name for file in list_files(folder) if not file.folder}
-    folder = folder.rstrip("/")
+    sizes = {file.name: file.size for file in list_files(folder) if not file.folder}
+    names, folder = set(sizes), folder.rstrip("/")
     for name in set(_USUAL) - names:
-        # A listing leaves out a link that a server would not follow.
-        try:
-            list_files(f"{folder}/{name}")
-        except AccessError:
+        # Released servers leave a link that they would not follow out of a listing.
+        if isinstance(_fault_of(f"{folder}/{name}", list_files), AccessError):
             names.add(name)
-        except MissingFileError:
-            pass
-    scripts = [name for name in sorted(names) if name.endswith(".scp")]
+    scripts = []
+    for name in sorted(each for each in names if each.endswith(".scp")):
+        # A link that cannot be followed is listed as an empty file.
+        if is_usual(name) or sizes[name] or not _fault_of(f"{folder}/{name}", list_files):
+            scripts.append(name)
+        else:
+            _log.warning("%s/%s is a link that cannot be followed, so it is left out", folder, name)
     kinds = kinds_in(folder, read_tokens(f"{folder}/{KINDS_FILE}")) if KINDS_FILE in names else {}
     kinds |= _SCRIPTS
     tables = [
@@ -47,3 +57,11 @@ def tables_in(
     if not tables:
         raise MissingFileError(f"{folder} is no data dir: it has none of {', '.join(_USUAL)}")
     return tables
+
+
+def _fault_of(path: str, list_files: Callable[[str], list[FileInfo]]) -> KioError | None:
+    try:
+        list_files(path)
+    except (AccessError, MissingFileError) as error:
+        return error
+    return None

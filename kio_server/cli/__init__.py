@@ -7,19 +7,22 @@ import sys
 
 import click
 
-from kio_client import KioError, UsageError, __version__, kernels
-from kio_server.cli import terminal
-from kio_server.cli.cache import cache
-from kio_server.cli.copy import copy
-from kio_server.cli.demo import demo
-from kio_server.cli.health import health
-from kio_server.cli.index import index
-from kio_server.cli.info import info
-from kio_server.cli.ls import ls
-from kio_server.cli.saving.commands import features, pack
-from kio_server.cli.serve import serve
-from kio_server.cli.show import show
-from kio_server.cli.verify import verify
+from kio_server.cli.start_up import cheap_imports
+
+with cheap_imports():
+    from kio_client import KioError, UsageError, __version__, kernels
+    from kio_server.cli import terminal
+    from kio_server.cli.cache import cache
+    from kio_server.cli.copy import copy
+    from kio_server.cli.demo import demo
+    from kio_server.cli.health import health
+    from kio_server.cli.index import index
+    from kio_server.cli.info import info
+    from kio_server.cli.ls import ls
+    from kio_server.cli.saving.commands import features, pack
+    from kio_server.cli.serve import serve
+    from kio_server.cli.show import show
+    from kio_server.cli.verify import verify
 
 
 @click.group(

@@ -195,10 +195,21 @@ def _add_arrays(batch: Minibatch, name: str, arrays: list[NDArray[Any]], pad: fl
     lengths = list(map(len, arrays))
     shape = _shared(batch.keys, [array.shape[1:] for array in arrays], lengths, "frame shape")
     target = _allocate(batch, name, lengths, shape, np.result_type(*{array.dtype for array in arrays}))
+    if min(lengths) < max(lengths):
+        _check_pad(name, target.dtype, pad)
     for row, array in zip(target, arrays, strict=True):
-        row[len(array) :] = pad
         if len(array):
             row[: len(array)] = array
+        if len(array) < len(row):
+            row[len(array) :] = pad
+
+
+def _check_pad(name: str, dtype: np.dtype[Any], pad: float) -> None:
+    """numpy would cut a number that integers cannot hold, or wrap it around, and may say nothing."""
+    if dtype.kind in "biu":
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not least <= pad <= most or pad % 1:
+            raise UsageError(f"{name!r} holds {dtype} values, so it cannot be padded with {pad}")
 
 
 def _add_waves(batch: Minibatch, name: str, waves: list[Signal], pad: float) -> None:

@@ -159,6 +159,19 @@ def test_what_a_crop_cannot_keep_aligned_is_refused(root, train):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "fitting", "unfit"),
+    [("int32", -100, -0.5), ("int32", -1.0, 2**40), ("uint8", 255, np.int64(-100)), ("bool", 1, -100)],
+)
+def test_an_added_field_is_padded_only_with_what_it_can_hold(root, dtype, fitting, unfit):
+    data = kio.Dataset(make_data_dir(root / "two", [3, 2]).path)
+    data = data.map(lambda example: {**example, "y": np.zeros(len(example["feats"]), dtype)})
+    [batch] = data.batches(batch_size=2, shuffle=False, pad={"y": fitting})
+    assert sorted(batch["y"][:, -1].tolist()) == sorted([0, fitting])
+    with pytest.raises(kio.UsageError, match=f"'y' holds {dtype} values"):
+        list(data.batches(batch_size=2, pad={"y": unfit}))
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda data: data.subset([True, False]), "not a mask"),

@@ -18,8 +18,8 @@ import click
 
 from kio_client.core.errors import UsageError, from_os_error
 from kio_client.core.specifiers import DEFAULT_PORT
-from kio_server.cli import setting_types as types
-from kio_server.cli.setting_types import SettingType
+from kio_server.cli.settings import types
+from kio_server.cli.settings.types import SettingType
 from kio_server.engine.limits import Limits
 
 _CONFIG_VERSION = 1

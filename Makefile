@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENVS ?= .venvs
 KERNELS := kio_client/kernels kio_server/engine/codecs/kernels
 SOURCES := pyproject.toml setup.py $(wildcard $(KERNELS:=/c/*))
-PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST := -m pytest --dist worksteal
 # The tests start hundreds of processes, and the frameworks are installed uncompiled.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,11 +12,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENVS)/demo/.ready
 	@$(VENVS)/demo/bin/kio demo
 
+# Many tests wait for a server or a timeout, so a third process pays even on two cores.
 test: $(VENVS)/test/.ready
-	$(VENVS)/test/bin/python $(PYTEST) -m "not heavy" $(ARGS)
+	$(VENVS)/test/bin/python $(PYTEST) -n 3 -m "not heavy" $(ARGS)
 
 test-heavy: $(VENVS)/heavy/.ready
-	$(VENVS)/heavy/bin/python $(PYTEST) -m heavy $(ARGS)
+	$(VENVS)/heavy/bin/python $(PYTEST) -n auto --maxprocesses 4 -m heavy $(ARGS)
 
 lint: $(VENVS)/lint/.ready
 	$(VENVS)/lint/bin/ruff check

@@ -6,6 +6,7 @@ import ipaddress
 import logging
 import os
 import re
+import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -20,14 +21,14 @@ from kio_client.core.options import Options
 from kio_client.core.specifiers import Host
 from kio_client.wire import checksums, messages
 from kio_client.wire.checksums import CallChecksums, DamagedError
-from kio_client.wire.waiting import RECONNECT_MS, Wait, guard_forks, hold_forks
+from kio_client.wire.waiting import Wait, guard_forks, hold_forks
 
 _log = logging.getLogger("kio")
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a forked child would share its parent's connections
     ("grpc.enable_http_proxy", 0),  # `http_proxy` would divert even 127.0.0.1
     ("grpc.enable_retries", 0),  # they stop at a stream's first message; cursors do not
-    ("grpc.initial_reconnect_backoff_ms", RECONNECT_MS),
+    ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_receive_message_length", messages.MOST_MESSAGE_BYTES),
     # The server's pings keep an idle connection alive; these are for the way to a proxy that answers those.
     # A server of the first release hangs up on a client that pings more often, or for long with no call.
@@ -36,10 +37,16 @@ _CHANNEL_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.client_idle_timeout_ms", 400_000),
 ]
-# Under grpcio 1.62 a probe for the window's size may outlive a fork, and then ends the child with status 64.
-# 1.86 is the first release that is known to be free of that, so older ones get a fixed window.
+_FORK_DELAY = 0.0
+"""How many seconds forks wait after a channel is closed."""
+# Older releases of grpcio end a child with status 64 if one of their timers outlives the fork. 1.86 is the
+# first that is known to be free of that.
 if tuple(map(int, grpc.__version__.split(".")[:2])) < (1, 86):
+    # One timer belongs to the probe for the window's size, so the window is fixed.
     _CHANNEL_OPTIONS += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20)]
+    # Another limits an attempt to connect, to 20 seconds by default. Closing the channel does not cancel it.
+    _CHANNEL_OPTIONS += [("grpc.min_reconnect_backoff_ms", 5000)]
+    _FORK_DELAY = 5.5
 _LONGEST_DEADLINE = 1e8
 """Seconds. grpc takes infinity for a time long past."""
 _HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -107,7 +114,8 @@ class Channel:
         guard_forks()
         self._methods: dict[str, Any] = {}
         self._calls: list[None] = []
-        self._closing = self._has_answered = False
+        self._closing = False
+        self._last_answer = 0.0
 
     def ask(self, method: str, request: bytes) -> bytes:
         """Returns the response of a unary method, which never waits on the server. Raises as `call` does."""
@@ -115,10 +123,10 @@ class Channel:
 
     def expect_life(self, seconds: float) -> None:
         """Raises Lost unless the server has answered on this channel before, or does within `seconds`."""
-        if not self._has_answered:
+        if not self._last_answer:
             with suppress(Rejected):  # by a proxy that passes on only kio's own calls
                 self._ask(_HEALTH_CHECK, b"", seconds)
-            self._has_answered = True
+            self._last_answer = time.monotonic()
 
     def call(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
         """Yields the responses, without the empty heartbeats. Raises Lost, or the server's own error."""
@@ -129,7 +137,7 @@ class Channel:
         """Takes effect once the calls under way have ended. Left open, it would reconnect for ever."""
         self._closing = True
         if not self._calls and os.getpid() == self._pid:
-            hold_forks()
+            hold_forks(_FORK_DELAY)
             threads.in_thread(self._hang_up)  # since a finalizer may get here
 
     def _hang_up(self) -> None:
@@ -139,6 +147,7 @@ class Channel:
     @contextmanager
     def _in_use(self) -> Iterator[None]:
         self._calls.append(None)
+        began = time.monotonic()
         try:
             if self._closing:
                 raise Interrupted("the channel was closed")
@@ -146,6 +155,13 @@ class Channel:
         except DamagedError as damage:
             _log.warning("%s: %s", self.address, damage)
             raise Lost(str(damage)) from None
+        except (KioError, Lost):
+            raise
+        except BaseException:
+            # The caller gave up. If grpc is still trying to connect, it would go on for ever.
+            if self._last_answer < began:
+                discard(self)
+            raise
         finally:
             self._calls.pop()
             if self._closing:
@@ -166,7 +182,7 @@ class Channel:
             if answer:
                 sums.answers.check(answer)
             sums.answers.check_end(_trailer(call, checksums.METADATA))
-        self._has_answered = True
+        self._last_answer = time.monotonic()
         return cast(bytes, answer)
 
     def _responses(self, method: str, request: bytes | Iterator[bytes]) -> Generator[bytes, None, None]:
@@ -183,7 +199,7 @@ class Channel:
                     raise Interrupted("the call was made before a fork")
                 with wait:
                     answer = next(call, None)
-                self._has_answered = True
+                self._last_answer = time.monotonic()
                 if answer is None:
                     return sums.answers.check_end(_trailer(call, checksums.METADATA))
                 if answer:

@@ -19,8 +19,6 @@ from functools import cache
 from kio_client.core import cancellation, forks
 
 _TICK = 0.1
-RECONNECT_MS = 100
-"""The shortest timer that grpc sets after a failed connection. Closing the channel does not cancel it."""
 
 
 class Wait:
@@ -119,9 +117,9 @@ def guard_forks() -> None:
     forks.around_fork(_active.before_fork, _active.after_fork)
 
 
-def hold_forks() -> None:
-    """Delays forks until a closed channel's timer is over, or grpcio 1.62 ends the child with status 64."""
-    _active.no_fork_until = time.monotonic() + 3 * RECONNECT_MS / 1000
+def hold_forks(seconds: float) -> None:
+    """Makes any fork in the next `seconds` wait until they are over."""
+    _active.no_fork_until = time.monotonic() + seconds
 
 
 _active = _ActiveWaits()

@@ -1,5 +1,7 @@
 """Forked children, as a DataLoader makes them, of a parent that uses the client."""
 
+import asyncio
+import signal
 import socket
 import subprocess
 import sys
@@ -7,8 +9,10 @@ import sys
 import pytest
 
 import kio_client as kio
+from kio_client import aio
+from kio_client.wire import channels
 from tests.support.archives import matrices, write_table
-from tests.support.children import exit_status, fork
+from tests.support.children import eventually, exit_status, fork
 
 # In a process of its own, since a fault here can crash the parent.
 FORKING = """
@@ -67,6 +71,13 @@ def test_200_forks_also_while_the_parent_streams(serve, tmp_path):
     subprocess.run([sys.executable, "-c", FORKING, *arguments], check=True, timeout=170)
 
 
+def assert_nobody_connects(port):
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.settimeout(1)
+        with pytest.raises(TimeoutError):
+            listener.accept()
+
+
 def test_a_lost_replica_leaves_no_connection_and_spoils_no_fork(serve, tmp_path):
     write_table(tmp_path / "x.ark", matrices(3))
     lost, kept = serve(tmp_path), serve(tmp_path)
@@ -75,7 +86,27 @@ def test_a_lost_replica_leaves_no_connection_and_spoils_no_fork(serve, tmp_path)
     with pytest.raises(kio.UnavailableError):
         kio.open(f"{lost.url}/x.ark", options=kio.Options(connect_timeout=0.3))
     assert exit_status(fork(lambda: table["utt00001"])) == 0
-    with socket.create_server(("127.0.0.1", lost.port)) as listener:
-        listener.settimeout(1)
-        with pytest.raises(TimeoutError):
-            listener.accept()
+    assert_nobody_connects(lost.port)
+
+
+def test_a_replica_that_accepts_and_never_answers_spoils_no_fork(serve, tmp_path):
+    write_table(tmp_path / "x.ark", matrices(3))
+    frozen, kept = serve(tmp_path), serve(tmp_path)
+    frozen.process.send_signal(signal.SIGSTOP)
+    table = kio.open(f"kio://{frozen.address}+{kept.address}/x.ark", options=kio.Options(silence_timeout=1))
+    assert exit_status(fork(lambda: table["utt00001"])) == 0
+
+
+def test_a_call_cancelled_while_it_connects_leaves_no_connection_and_spoils_no_fork():
+    async def cancel_once_accepted():
+        loading = asyncio.ensure_future(aio.load(f"kio://127.0.0.1:{port}/x.mat"))
+        connection, _ = await asyncio.to_thread(listener.accept)
+        loading.cancel()
+        return connection
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        with asyncio.run(cancel_once_accepted()):
+            eventually(lambda: all(address.host.port != port for address, _ in list(channels._channels)))
+    assert exit_status(fork(lambda: None)) == 0
+    assert_nobody_connects(port)
